@@ -1,0 +1,115 @@
+//! A TOML file, and the values that it points to.
+
+use std::{
+    env, fs, io,
+    ops::Range,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use serde::de::DeserializeOwned;
+use toml::Spanned;
+
+use crate::{ConfigError, List, Text, error, parse_duration};
+
+/// Reads UTF-8, or whatever a byte order mark says the file is.
+pub fn read_text(path: &Path) -> io::Result<String> {
+    match encoding_rs::UTF_8.decode(&fs::read(path)?) {
+        (text, _, false) => Ok(text.into_owned()),
+        _ => Err(io::Error::new(io::ErrorKind::InvalidData, "it is not UTF-8 text; save it as UTF-8")),
+    }
+}
+
+#[derive(Debug)]
+pub struct File {
+    /// Absent when the text was made from flags, so that its lines mean nothing to the user.
+    path: Option<PathBuf>,
+    text: String,
+}
+
+impl File {
+    pub fn read(path: &Path) -> Result<Self, ConfigError> {
+        let text = read_text(path);
+        let text = text.map_err(|error| {
+            ConfigError::new(path.display().to_string(), format!("cannot be read: {error}"))
+        })?;
+        Ok(Self { path: Some(path.to_owned()), text })
+    }
+
+    /// Settings that came from the command line, to be checked like any file.
+    pub fn from_flags(table: &toml::Table) -> Self {
+        Self { path: None, text: table.to_string() }
+    }
+
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, ConfigError> {
+        let span = |error: &toml::de::Error| error.span().unwrap_or_default();
+        let document = toml::Deserializer::parse(&self.text).map_err(|error| {
+            let line = self.text.lines().nth(self.locate(span(&error).start).0 - 1).unwrap_or_default();
+            self.error(
+                span(&error),
+                format!("{}; {}", error.message(), error::syntax_mend(error.message(), line)),
+            )
+        })?;
+        T::deserialize(document).map_err(|error| self.error(span(&error), error::reword(error.message())))
+    }
+
+    /// `message` gives the cause, then the mend.
+    pub fn error(&self, span: Range<usize>, message: impl ToString) -> ConfigError {
+        let (line, column) = self.locate(span.start);
+        let place = self.path.as_ref().map(|path| format!("{}:{line}:{column}", path.display()));
+        ConfigError::new(place.unwrap_or_else(|| "the command line".into()), message)
+    }
+
+    /// Runs `check` on a value, and puts its complaint at the value's line.
+    pub fn check<'a, T, U, E: ToString>(
+        &self,
+        value: &'a Spanned<T>,
+        check: impl FnOnce(&'a T) -> Result<U, E>,
+    ) -> Result<U, ConfigError> {
+        check(value.get_ref()).map_err(|message| self.error(value.span(), message))
+    }
+
+    fn locate(&self, offset: usize) -> (usize, usize) {
+        let before = &self.text[..self.text.floor_char_boundary(offset)];
+        (before.split('\n').count(), before.rsplit('\n').next().unwrap_or_default().chars().count() + 1)
+    }
+
+    /// A path as written in the file, which is relative to the file.
+    pub fn beside(&self, path: impl AsRef<Path>) -> PathBuf {
+        self.path.as_deref().and_then(Path::parent).unwrap_or(Path::new("")).join(path)
+    }
+
+    /// Follows `env:NAME` and `file:PATH`; anything else stands for itself.
+    pub fn resolve(&self, text: &str) -> Result<String, String> {
+        let (origin, value) = if let Some(name) = text.strip_prefix("env:").map(str::trim) {
+            let origin = format!("the environment variable {name}");
+            let value =
+                env::var(name).map_err(|_| format!("{origin} is not set; export it before you start"))?;
+            (origin, value)
+        } else if let Some(path) = text.strip_prefix("file:").map(|path| self.beside(path.trim())) {
+            let origin = format!("the file {}", path.display());
+            let value = read_text(&path).map_err(|error| format!("{origin} cannot be read: {error}"))?;
+            (origin, value)
+        } else {
+            return Ok(text.to_owned());
+        };
+        match value.trim() {
+            "" => Err(format!("{origin} is empty; put the value in it")),
+            value if value.contains('\n') => Err(format!("{origin} has several lines; keep only the value")),
+            value => Ok(value.to_owned()),
+        }
+    }
+
+    pub fn resolve_all(&self, list: &Spanned<List>) -> Result<Vec<String>, ConfigError> {
+        self.check(list, |list| list.0.iter().map(|text| self.resolve(text)).collect())
+    }
+
+    /// A duration that must be more than zero.
+    pub fn duration(&self, text: Option<&Text>, default: Duration) -> Result<Duration, ConfigError> {
+        let Some(text) = text else { return Ok(default) };
+        self.check(text, |text| match parse_duration(text)? {
+            Duration::ZERO => Err("the duration is zero; give a longer one".to_owned()),
+            duration => Ok(duration),
+        })
+    }
+}

@@ -1,0 +1,28 @@
+//! Reads Onceward's TOML files. Every error gives the file, the line and the mend, and none repeats a secret.
+//!
+//! Each crate describes its own section with serde and [`Spanned`] values, and checks them through a [`File`].
+
+mod error;
+mod file;
+mod list;
+mod values;
+
+pub use error::ConfigError;
+pub use file::{File, read_text};
+pub use list::List;
+pub use toml::{Spanned, Table};
+pub use values::{parse_duration, parse_http_url};
+
+/// A string and where it stands in the file.
+pub type Text = Spanned<String>;
+
+/// The candidate that `word` is most likely a slip for.
+pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let scored = candidates
+        .into_iter()
+        .map(|candidate| (strsim::jaro_winkler(&word.to_lowercase(), candidate), candidate));
+    scored
+        .filter(|(score, _)| *score > 0.8)
+        .max_by(|one, other| one.0.total_cmp(&other.0))
+        .map(|(_, candidate)| candidate)
+}

@@ -1,0 +1,135 @@
+//! Appends from an application: what a request may say, and whether the log takes it.
+
+mod canonical;
+mod request;
+
+use std::sync::Arc;
+
+use foldhash::HashSet;
+
+pub use request::{InvalidAppend, MAX_BATCH_EVENTS, parse_multi, parse_single};
+
+use crate::{API_SOURCE, Content, Event, Seq, StreamHead};
+
+/// One stream's part of an append.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct StreamAppend {
+    pub stream: Arc<str>,
+    pub expected_seq: Option<Seq>,
+    pub events: Vec<Content>,
+}
+
+/// What a store found, inside the transaction, about one stream's part.
+#[derive(Debug, Clone, Default)]
+pub struct Found {
+    pub head: Option<StreamHead>,
+    /// For each event, the stored one with its id.
+    pub copies: Vec<Option<Arc<Event>>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Verdict {
+    /// Every event is new, and all may be stored.
+    Store,
+    /// Every event is stored already; the first answer stands.
+    Repeat,
+}
+
+/// Why nothing of an append was stored.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Conflict {
+    pub stream: Arc<str>,
+    pub last_seq: Seq,
+    pub reason: Reason,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Reason {
+    WrongSeq {
+        expected: Seq,
+    },
+    Closed,
+    /// The batch itself goes on after a terminal event.
+    AfterTerminal {
+        id: String,
+    },
+    OtherContent {
+        id: String,
+    },
+    PartialOverlap {
+        id: String,
+    },
+    TwiceInBatch {
+        id: String,
+    },
+    Owned {
+        source: Arc<str>,
+    },
+}
+
+/// Decides an append, all or nothing. Every store calls this, so all of them answer alike.
+///
+/// A repeat is recognised first: its `expected_seq` is stale and its stream may be closed, because it succeeded.
+pub fn judge(appends: &[StreamAppend], found: &[Found]) -> Result<Verdict, Conflict> {
+    let conflict = |append: &StreamAppend, found: &Found, reason| Conflict {
+        stream: append.stream.clone(),
+        last_seq: found.head.as_ref().map_or(0, |head| head.seq),
+        reason,
+    };
+    let all_stored = found.iter().flat_map(|found| &found.copies).all(Option::is_some);
+    for (append, found) in appends.iter().zip(found) {
+        check_ids(append, found, all_stored).map_err(|reason| conflict(append, found, reason))?;
+    }
+    if all_stored {
+        return Ok(Verdict::Repeat);
+    }
+    for (append, found) in appends.iter().zip(found) {
+        check_head(append, found.head.as_ref()).map_err(|reason| conflict(append, found, reason))?;
+    }
+    Ok(Verdict::Store)
+}
+
+fn check_ids(append: &StreamAppend, found: &Found, all_stored: bool) -> Result<(), Reason> {
+    let mut seen = HashSet::default();
+    for (event, copy) in append.events.iter().zip(&found.copies) {
+        let id = || event.id.clone();
+        if append.events.len() > 1 && !seen.insert(&event.id) {
+            return Err(Reason::TwiceInBatch { id: id() });
+        }
+        match copy {
+            Some(copy) if !says_the_same(event, &copy.content) => {
+                return Err(Reason::OtherContent { id: id() });
+            }
+            Some(_) if !all_stored => return Err(Reason::PartialOverlap { id: id() }),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn check_head(append: &StreamAppend, head: Option<&StreamHead>) -> Result<(), Reason> {
+    match head {
+        Some(head) if &*head.source != API_SOURCE => {
+            return Err(Reason::Owned { source: head.source.clone() });
+        }
+        Some(head) if head.closed => return Err(Reason::Closed),
+        _ => {}
+    }
+    if let Some(expected) =
+        append.expected_seq.filter(|&expected| expected != head.map_or(0, |head| head.seq))
+    {
+        return Err(Reason::WrongSeq { expected });
+    }
+    match append.events.windows(2).find(|pair| pair[0].terminal) {
+        Some(pair) => Err(Reason::AfterTerminal { id: pair[1].id.clone() }),
+        None => Ok(()),
+    }
+}
+
+/// A client that retries may serialise again, so spacing and the order of keys do not count.
+fn says_the_same(one: &Content, other: &Content) -> bool {
+    let marks = |content: &Content| (content.schema_version, content.terminal, content.snapshot);
+    one.kind == other.kind
+        && marks(one) == marks(other)
+        && (one.body == other.body || canonical::form(&one.body) == canonical::form(&other.body))
+}

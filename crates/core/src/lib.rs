@@ -1,0 +1,34 @@
+//! Onceward's types and state machines.
+//!
+//! Nothing here does I/O, reads a clock or draws entropy: time and seeds are arguments, so a test drives the
+//! same code that ships.
+
+pub mod append;
+mod event;
+mod filter;
+mod retry;
+pub mod scheduler;
+mod throttle;
+pub mod trace;
+pub mod wire;
+
+pub use event::{
+    API_SOURCE, Content, Event, KeptHeaders, Outcome, Page, Position, Receipt, Seq, StreamHead, Webhook,
+};
+pub use filter::{Filter, Pattern};
+pub use retry::RetrySchedule;
+pub use throttle::Throttle;
+
+/// The longest id, type or stream value, in bytes.
+pub const MAX_NAME_BYTES: usize = 512;
+
+/// A short, stable name for a sequence of byte strings: 128 bits of SHA-256, in hex.
+pub fn digest<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> String {
+    let mut context = aws_lc_rs::digest::Context::new(&aws_lc_rs::digest::SHA256);
+    for part in parts {
+        // The length keeps ("ab", "c") apart from ("a", "bc").
+        context.update(&(part.len() as u64).to_be_bytes());
+        context.update(part);
+    }
+    hex::encode(&context.finish().as_ref()[..16])
+}

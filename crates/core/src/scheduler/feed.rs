@@ -1,0 +1,72 @@
+//! Events coming into the scheduler: at the cursor, or from a stream's backlog.
+
+use std::sync::Arc;
+
+use super::{LANE_BYTES, LANE_EVENTS, Lane, MAX_LANES, Scheduler};
+use crate::{Event, Page};
+
+impl Scheduler {
+    /// Whether the cursor should move. It does until enough lanes are ready to fill every slot once more.
+    pub fn wants_events(&self) -> bool {
+        self.paused.is_none()
+            && self.ready.len() < self.policy.concurrency
+            && self.window.has_room_at_cursor()
+            && self.lanes.len() < MAX_LANES
+    }
+
+    /// Takes the wanted events that follow the cursor.
+    pub fn handle_events(&mut self, page: Page) {
+        self.cursor = page.next;
+        page.events.into_iter().for_each(|event| self.deal(event));
+    }
+
+    pub(super) fn deal(&mut self, event: Arc<Event>) {
+        let Some(lane) = self.lanes.get_mut(&event.stream) else {
+            self.window.hold_from_cursor(&event);
+            self.ready.push_back(event.stream.clone());
+            self.lanes.insert(event.stream.clone(), Lane::live(event));
+            return;
+        };
+        if lane.backlog.is_none() {
+            let bytes: usize = lane.queue.iter().chain([&event]).map(|event| event.weight()).sum();
+            if lane.queue.len() < LANE_EVENTS && bytes <= LANE_BYTES {
+                self.window.hold_from_cursor(&event);
+                lane.queue.push_back(event);
+                return;
+            }
+            self.unsaved.rows.insert(event.stream.clone());
+        }
+        lane.fall_behind().owed_seq = event.seq;
+    }
+
+    /// Takes the answer to an [`Action::Read`](super::Action::Read).
+    pub fn handle_backlog(&mut self, stream: Arc<str>, page: Page) {
+        self.reading -= 1;
+        let Lane { queue, backlog: Some(backlog), .. } =
+            self.lanes.get_mut(&stream).expect("a reading lane stays")
+        else {
+            unreachable!("only a lane that is behind reads");
+        };
+        backlog.owes_unknown &= page.more;
+        for event in page.events {
+            // What lies past the cursor is the cursor's to deal; taking it here would send it twice.
+            if event.position > self.cursor {
+                backlog.owes_unknown = false;
+                break;
+            }
+            backlog.read_seq = event.seq;
+            if self.policy.filter.passes(&event) {
+                self.window.hold_from_backlog(&event);
+                queue.push_back(event);
+            }
+        }
+        // A new filter may have dropped the event that was failing.
+        let first = queue.front().map(|event| event.position);
+        if backlog.failure.take_if(|failure| Some(failure.position) != first).is_some() {
+            backlog.skip_on_failure = false;
+            self.retrying -= 1;
+            self.unsaved.rows.insert(stream.clone());
+        }
+        self.advance(stream);
+    }
+}

@@ -1,0 +1,261 @@
+//! Decides what one destination is sent, and when.
+//!
+//! A cursor walks the log and deals events into one lane for each stream. A lane sends one event at a time. When it
+//! fails or grows long it falls behind: the cursor passes over its events, and it later reads them from the log itself.
+//! So no stream can hold up the cursor, and a backlog costs one row.
+
+mod feed;
+mod lane;
+mod operator;
+mod progress;
+mod settle;
+mod window;
+
+use std::{
+    collections::{BTreeSet, VecDeque},
+    mem,
+    sync::Arc,
+    time::Duration,
+};
+
+use foldhash::HashMap;
+use jiff::Timestamp;
+use lane::Lane;
+pub use operator::Counts;
+pub use progress::{DeadLetter, Failure, Pause, Place, Progress, Saved, Waiting};
+pub use settle::Settled;
+use window::Window;
+
+use crate::{Event, Filter, Position, RetrySchedule, Seq};
+
+/// A lane with this many events in memory falls behind. It is also the length of one backlog read.
+const LANE_EVENTS: usize = 64;
+/// The same, in bytes.
+pub const LANE_BYTES: usize = 1 << 20;
+const CONCURRENT_READS: usize = 4;
+/// With this many streams behind, it is the destination that is failing: the cursor waits, which bounds memory.
+pub const MAX_LANES: usize = 200_000;
+/// Sending stops while this many attempts are unsaved, which bounds the repeats after a crash.
+pub const MAX_UNSAVED_ATTEMPTS: usize = 1024;
+/// A cursor that has only passed over other destinations' events is saved this rarely.
+const IDLE_CURSOR_STEP: Position = 4096;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Policy {
+    pub filter: Filter,
+    pub concurrency: usize,
+    pub retry: RetrySchedule,
+    pub on_exhausted: OnExhausted,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OnExhausted {
+    /// The stream waits for a person.
+    #[default]
+    Hold,
+    /// The event becomes a dead letter, and the stream goes on.
+    Skip,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Action {
+    /// Answer with [`Scheduler::handle_report`].
+    Send { event: Arc<Event>, attempt: u32 },
+    /// Read the stream without a filter, and answer with [`Scheduler::handle_backlog`].
+    Read { stream: Arc<str>, after: Seq, limit: usize },
+}
+
+/// How a send went.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Report {
+    pub started: Timestamp,
+    pub duration: Duration,
+    pub status: Option<u16>,
+    pub reply: Reply,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Reply {
+    Accepted,
+    Failed {
+        cause: String,
+        retry_after: Option<Duration>,
+    },
+    /// The destination asks to be sent nothing more.
+    Gone {
+        cause: String,
+    },
+}
+
+/// The driver loops: it carries out [`poll_action`](Self::poll_action) until that gives `None`, reads the log after
+/// [`cursor`](Self::cursor) while [`wants_events`](Self::wants_events), saves [`poll_progress`](Self::poll_progress)
+/// in order, feeds results to the `handle_*` methods, and wakes by [`wake_at`](Self::wake_at).
+#[derive(Debug)]
+pub struct Scheduler {
+    policy: Policy,
+    rng: fastrand::Rng,
+    cursor: Position,
+    paused: Option<Pause>,
+    delivered: u64,
+    dead_letters: u64,
+    window: Window,
+    lanes: HashMap<Arc<str>, Lane>,
+    ready: VecDeque<Arc<str>>,
+    to_read: VecDeque<Arc<str>>,
+    timers: BTreeSet<(Timestamp, Arc<str>)>,
+    sending: usize,
+    reading: usize,
+    /// Failed lanes that have been woken and have not been answered yet.
+    retrying: usize,
+    unsaved: Unsaved,
+}
+
+#[derive(Debug, Default)]
+struct Unsaved {
+    /// Attempts and dead letters gather here.
+    progress: Progress,
+    rows: BTreeSet<Arc<str>>,
+    pause_changed: bool,
+    saved_cursor: Position,
+}
+
+impl Scheduler {
+    /// Carries on from `saved`. `pending` are the events at `saved.place.pending`.
+    pub fn restore(policy: Policy, saved: Saved, pending: Vec<Arc<Event>>, seed: u64) -> Self {
+        let Place { cursor, paused, delivered, dead_letters, .. } = saved.place;
+        let mut scheduler = Self {
+            policy,
+            rng: fastrand::Rng::with_seed(seed),
+            cursor,
+            paused,
+            delivered,
+            dead_letters,
+            window: Window::default(),
+            lanes: HashMap::default(),
+            ready: VecDeque::new(),
+            to_read: VecDeque::new(),
+            timers: BTreeSet::new(),
+            sending: 0,
+            reading: 0,
+            retrying: 0,
+            unsaved: Unsaved { saved_cursor: cursor, ..Unsaved::default() },
+        };
+        for row in saved.waiting {
+            let (stream, retry_at) =
+                (row.stream.clone(), row.failure.as_ref().map(|failure| failure.retry_at));
+            scheduler.lanes.insert(stream.clone(), Lane::restored(row));
+            match retry_at {
+                None => scheduler.advance(stream),
+                Some(retry_at) => scheduler.timers.extend(retry_at.map(|time| (time, stream))),
+            }
+        }
+        for event in pending {
+            if scheduler.policy.filter.passes(&event) {
+                scheduler.deal(event);
+            }
+        }
+        scheduler
+    }
+
+    /// Applies to whatever is decided from now on.
+    pub fn set_policy(&mut self, policy: Policy) {
+        self.policy = policy;
+    }
+
+    pub fn cursor(&self) -> Position {
+        self.cursor
+    }
+
+    pub fn poll_action(&mut self, now: Timestamp) -> Option<Action> {
+        if self.paused.is_some() {
+            return None;
+        }
+        while self.wake_at().is_some_and(|time| time <= now) {
+            let (_, stream) = self.timers.pop_first()?;
+            self.retrying += 1;
+            self.lane(&stream).resting = false;
+            self.to_read.push_front(stream);
+        }
+        self.poll_read().or_else(|| self.poll_send())
+    }
+
+    /// When the next retry is due. Retries get half of the slots at most, so failing streams leave room for the rest.
+    pub fn wake_at(&self) -> Option<Timestamp> {
+        let may_retry = self.paused.is_none() && self.retrying < (self.policy.concurrency / 2).max(1);
+        self.timers.first().filter(|_| may_retry).map(|(time, _)| *time)
+    }
+
+    fn poll_read(&mut self) -> Option<Action> {
+        if self.reading >= CONCURRENT_READS || !self.window.has_room_for_backlog() {
+            return None;
+        }
+        let stream = self.to_read.pop_front()?;
+        self.reading += 1;
+        let backlog = self.lane(&stream).fall_behind();
+        let limit = if backlog.failure.is_some() { 1 } else { LANE_EVENTS };
+        Some(Action::Read { after: backlog.read_seq, limit, stream })
+    }
+
+    fn poll_send(&mut self) -> Option<Action> {
+        if self.sending >= self.policy.concurrency
+            || self.unsaved.progress.attempts.len() >= MAX_UNSAVED_ATTEMPTS
+        {
+            return None;
+        }
+        let stream = self.ready.pop_front()?;
+        self.sending += 1;
+        let lane = self.lane(&stream);
+        let attempt = lane.failure().map_or(0, |failure| failure.attempts) + 1;
+        Some(Action::Send { event: lane.queue[0].clone(), attempt })
+    }
+
+    /// Whether [`poll_progress`](Self::poll_progress) has something to give.
+    pub fn has_progress(&self) -> bool {
+        let Unsaved { progress, rows, pause_changed, saved_cursor } = &self.unsaved;
+        !progress.attempts.is_empty()
+            || !rows.is_empty()
+            || *pause_changed
+            || self.cursor - saved_cursor >= IDLE_CURSOR_STEP
+    }
+
+    /// What changed since the last call, if it is worth a save.
+    pub fn poll_progress(&mut self) -> Option<Progress> {
+        if !self.has_progress() {
+            return None;
+        }
+        let fresh = Unsaved { saved_cursor: self.cursor, ..Unsaved::default() };
+        let Unsaved { mut progress, rows, .. } = mem::replace(&mut self.unsaved, fresh);
+        for stream in rows {
+            match self.lanes.get(&stream).and_then(|lane| lane.row(&stream)) {
+                Some(row) => progress.waiting.push(row),
+                None => progress.caught_up.push(stream),
+            }
+        }
+        progress.place = Place {
+            cursor: self.cursor,
+            pending: self.window.pending.iter().copied().collect(),
+            paused: self.paused.clone(),
+            delivered: self.delivered,
+            dead_letters: self.dead_letters,
+        };
+        Some(progress)
+    }
+
+    /// Queues a lane that has nothing in flight for whatever it needs next, or drops it when it owes nothing.
+    fn advance(&mut self, stream: Arc<str>) {
+        let lane = self.lane(&stream);
+        lane.resting = false;
+        if !lane.queue.is_empty() {
+            self.ready.push_back(stream);
+        } else if lane.has_unread() {
+            self.to_read.push_back(stream);
+        } else if self.lanes.remove(&stream).is_some_and(|lane| lane.backlog.is_some()) {
+            self.unsaved.rows.insert(stream);
+        }
+    }
+
+    fn lane(&mut self, stream: &str) -> &mut Lane {
+        self.lanes.get_mut(stream).expect("a lane stays until its last action is answered")
+    }
+}

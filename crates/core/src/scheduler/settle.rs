@@ -1,0 +1,114 @@
+//! What follows from a destination's reply.
+
+use std::{mem, sync::Arc};
+
+use jiff::Timestamp;
+
+use super::{DeadLetter, Failure, OnExhausted, Reply, Report, Scheduler};
+use crate::trace::{Attempt, TraceResult};
+
+/// What became of an attempt.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Settled {
+    Delivered,
+    RetryAt(Timestamp),
+    /// The schedule is exhausted, and the stream waits for a person.
+    Held,
+    Skipped,
+    /// The whole destination waits for a person.
+    Paused,
+}
+
+impl Scheduler {
+    /// Takes the answer to an [`Action::Send`](super::Action::Send).
+    pub fn handle_report(&mut self, now: Timestamp, stream: Arc<str>, report: Report) -> Settled {
+        self.sending -= 1;
+        let lane = self.lane(&stream);
+        let position = lane.queue[0].position;
+        let (earlier, skip) = match &mut lane.backlog {
+            Some(backlog) => (backlog.failure.take(), mem::take(&mut backlog.skip_on_failure)),
+            None => (None, false),
+        };
+        self.retrying -= usize::from(earlier.is_some());
+        let (attempts, waits_spent, since) =
+            earlier.map_or((1, 0, now), |failure| (failure.attempts + 1, failure.waits_spent, failure.since));
+        let mut attempt = Attempt {
+            position,
+            number: attempts,
+            time: report.started,
+            duration_ms: report.duration.as_millis().try_into().unwrap_or(u32::MAX),
+            result: TraceResult::Delivered,
+            status: report.status,
+            cause: None,
+        };
+        let (cause, retry_at, gone) = match report.reply {
+            Reply::Accepted => {
+                self.unsaved.progress.attempts.push(attempt);
+                self.delivered += 1;
+                self.finish_first(stream);
+                return Settled::Delivered;
+            }
+            Reply::Gone { cause } => (cause, Some(now), true),
+            Reply::Failed { cause, retry_after } => {
+                let wait = self.policy.retry.wait(waits_spent, retry_after, &mut self.rng);
+                (cause, wait.map(|wait| now.checked_add(wait).unwrap_or(Timestamp::MAX)), false)
+            }
+        };
+        (attempt.result, attempt.cause) = (TraceResult::Failed, Some(cause.clone()));
+        self.unsaved.progress.attempts.push(attempt);
+        if gone {
+            self.pause(now, cause.clone());
+        }
+        // Being told to stop is no fault of the event, so it uses up none of the schedule.
+        let waits_spent = waits_spent + u32::from(!gone);
+        let failure = Failure { position, attempts, waits_spent, since, cause, retry_at };
+        if skip || (retry_at.is_none() && self.policy.on_exhausted == OnExhausted::Skip) {
+            self.give_up(now, failure);
+            self.finish_first(stream);
+            return Settled::Skipped;
+        }
+        self.rest(stream, failure);
+        if gone { Settled::Paused } else { retry_at.map_or(Settled::Held, Settled::RetryAt) }
+    }
+
+    fn finish_first(&mut self, stream: Arc<str>) {
+        let lane = self.lane(&stream);
+        let event = lane.queue.pop_front().expect("a sending lane has an event");
+        if lane.backlog.is_some() {
+            self.unsaved.rows.insert(stream.clone());
+        }
+        self.window.release(&event);
+        self.advance(stream);
+    }
+
+    /// A resting lane holds no events: it reads them again when it wakes.
+    fn rest(&mut self, stream: Arc<str>, failure: Failure) {
+        self.timers.extend(failure.retry_at.map(|time| (time, stream.clone())));
+        let lane = self.lane(&stream);
+        let first_seq = lane.queue[0].seq;
+        let backlog = lane.fall_behind();
+        backlog.owed_seq = backlog.owed_seq.max(backlog.read_seq);
+        backlog.read_seq = first_seq - 1;
+        backlog.failure = Some(failure);
+        lane.resting = true;
+        for event in mem::take(&mut lane.queue) {
+            self.window.release(&event);
+        }
+        self.unsaved.rows.insert(stream);
+    }
+
+    pub(super) fn give_up(&mut self, now: Timestamp, failure: Failure) {
+        let Failure { position, attempts, cause, .. } = failure;
+        self.dead_letters += 1;
+        self.unsaved.progress.attempts.push(Attempt {
+            position,
+            number: attempts,
+            time: now,
+            duration_ms: 0,
+            result: TraceResult::Skipped,
+            status: None,
+            cause: Some(cause.clone()),
+        });
+        self.unsaved.progress.dead_letters.push(DeadLetter { position, time: now, cause });
+    }
+}

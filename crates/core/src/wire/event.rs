@@ -1,0 +1,83 @@
+//! The event object.
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::{Event, Position, Seq};
+
+#[derive(Serialize)]
+struct Envelope<'a> {
+    position: Position,
+    stream: &'a str,
+    seq: Seq,
+    source: &'a str,
+    id: &'a str,
+    #[serde(rename = "type")]
+    kind: &'a str,
+    time: Timestamp,
+    schema_version: u32,
+    terminal: bool,
+    snapshot: bool,
+}
+
+/// Appends the event object to `out`. A JSON body goes in as it was written, so large numbers keep their digits.
+pub fn write_event(event: &Event, out: &mut Vec<u8>) {
+    let content = &event.content;
+    let envelope = Envelope {
+        position: event.position,
+        stream: &event.stream,
+        seq: event.seq,
+        source: &event.source,
+        id: &content.id,
+        kind: &content.kind,
+        time: event.time,
+        schema_version: content.schema_version,
+        terminal: content.terminal,
+        snapshot: content.snapshot,
+    };
+    out.reserve(event.weight() + 64);
+    serde_json::to_writer(&mut *out, &envelope).expect("an envelope serialises into memory");
+    // Reopening the object spares an appended event's data, which is known to be JSON, a second parse.
+    out.pop();
+    if event.is_appended() || serde_json::from_slice::<&RawValue>(&content.body).is_ok() {
+        out.extend_from_slice(br#","data":"#);
+        out.extend_from_slice(&content.body);
+    } else {
+        out.extend_from_slice(br#","data_base64":""#);
+        out.extend_from_slice(STANDARD.encode(&content.body).as_bytes());
+        out.push(b'"');
+    }
+    out.push(b'}');
+}
+
+/// The event object, as a client reads it.
+#[derive(Debug, Clone, Deserialize)]
+pub struct ReadEvent {
+    pub position: Position,
+    pub stream: String,
+    pub seq: Seq,
+    pub source: String,
+    pub id: String,
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub time: Timestamp,
+    pub schema_version: u32,
+    pub terminal: bool,
+    pub snapshot: bool,
+    pub data: Option<Box<RawValue>>,
+    pub data_base64: Option<String>,
+}
+
+/// The answer to a read.
+#[derive(Debug, Clone, Deserialize)]
+pub struct ReadPage<E = ReadEvent> {
+    pub events: Vec<E>,
+    pub next: u64,
+    pub more: bool,
+    /// Only for a stream: its terminal event has been read.
+    #[serde(default)]
+    pub closed: bool,
+    pub epoch: String,
+}

@@ -1,0 +1,7 @@
+//! The JSON that the server and its clients exchange.
+
+mod event;
+mod operations;
+
+pub use event::{ReadEvent, ReadPage, write_event};
+pub use operations::{Affected, DestinationStatus, Mend, SourceStatus, Status, Stuck, StuckKind, StuckList};

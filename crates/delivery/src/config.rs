@@ -1,0 +1,137 @@
+//! A `[destinations.NAME]` section.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use http::{HeaderMap, HeaderName, HeaderValue};
+use onceward_config::{ConfigError, File, List, Spanned, Text, closest, parse_duration, parse_http_url};
+use onceward_core::{
+    API_SOURCE, Filter, Pattern, RetrySchedule,
+    scheduler::{OnExhausted, Policy},
+};
+use onceward_signature::{Keys, Scheme};
+use serde::Deserialize;
+
+use crate::HttpTarget;
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
+const DEFAULT_CONCURRENCY: usize = 64;
+const MAX_CONCURRENCY: usize = 4096;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct DestinationConfig {
+    url: Text,
+    sources: Spanned<List>,
+    secrets: Spanned<List>,
+    scheme: Option<Text>,
+    types: Option<Spanned<List>>,
+    #[serde(default)]
+    headers: BTreeMap<String, Text>,
+    start: Option<Start>,
+    timeout: Option<Text>,
+    concurrency: Option<Spanned<usize>>,
+    retry: Option<Spanned<List>>,
+    #[serde(default)]
+    on_exhausted: OnExhausted,
+}
+
+/// Where a new destination begins in the log.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Start {
+    Beginning,
+    Now,
+}
+
+/// What a destination needs to know of a source in the same file.
+#[derive(Debug, Clone, Copy)]
+pub struct KnownSource<'a> {
+    pub name: &'a str,
+    /// Its types are `event.action`, where people write `event`.
+    pub refines_types: bool,
+}
+
+pub struct Destination {
+    pub name: Arc<str>,
+    pub policy: Policy,
+    pub start: Option<Start>,
+    pub target: HttpTarget,
+}
+
+impl DestinationConfig {
+    pub fn build(&self, name: &str, known: &[KnownSource], file: &File) -> Result<Destination, ConfigError> {
+        let url = file.check(&self.url, |text| parse_http_url(&file.resolve(text)?))?;
+        let filter = self.filter(known, file)?;
+        let scheme =
+            self.scheme.as_ref().map(|scheme| file.check(scheme, |name| Scheme::named(name))).transpose()?;
+        let scheme = scheme.unwrap_or(Scheme::STANDARD);
+        let secrets = file.resolve_all(&self.secrets)?;
+        let keys = file.check(&self.secrets, |_| Keys::for_signing(scheme, &secrets))?;
+        let mut headers = HeaderMap::new();
+        for (name, value) in &self.headers {
+            let (name, value) = file.check(value, |value| header(scheme, name, &file.resolve(value)?))?;
+            headers.insert(name, value);
+        }
+        let timeout = file.duration(self.timeout.as_ref(), DEFAULT_TIMEOUT)?;
+        let target = file.check(&self.url, |_| HttpTarget::new(url, headers, keys, &secrets, timeout))?;
+
+        let concurrency = self.concurrency.as_ref().map(|number| {
+            file.check(number, |&number| match number {
+                1..=MAX_CONCURRENCY => Ok(number),
+                _ => Err(format!("`concurrency` is out of range; give a number from 1 to {MAX_CONCURRENCY}")),
+            })
+        });
+        let waits = |list: &List| list.0.iter().map(|wait| parse_duration(wait)).collect::<Result<_, _>>();
+        let retry = self.retry.as_ref().map(|list| file.check(list, waits).map(RetrySchedule));
+        let policy = Policy {
+            filter,
+            concurrency: concurrency.transpose()?.unwrap_or(DEFAULT_CONCURRENCY),
+            retry: retry.transpose()?.unwrap_or_default(),
+            on_exhausted: self.on_exhausted,
+        };
+        Ok(Destination { name: name.into(), policy, start: self.start, target })
+    }
+
+    fn filter(&self, known: &[KnownSource], file: &File) -> Result<Filter, ConfigError> {
+        let names: Vec<_> = known.iter().map(|source| source.name).chain([API_SOURCE]).collect();
+        let sources = file.check(&self.sources, |List(sources)| {
+            match sources.iter().find(|source| !names.contains(&source.as_str())) {
+                None if sources.is_empty() => {
+                    Err(format!("`sources` is empty; list some of: {}", names.join(", ")))
+                }
+                None => Ok(sources.clone()),
+                Some(unknown) => Err(match closest(unknown, names.iter().copied()) {
+                    Some(meant) => format!("there is no source {unknown:?}; did you mean {meant:?}?"),
+                    None => format!("there is no source {unknown:?}; use some of: {}", names.join(", ")),
+                }),
+            }
+        })?;
+        let Some(types) = &self.types else { return Ok(Filter { sources, ..Filter::default() }) };
+        let mut types = file.check(types, |List(types)| match types.is_empty() {
+            true => Err("`types` is empty; list the types to deliver, or remove it to deliver all"),
+            false => Ok(types.clone()),
+        })?;
+        if known.iter().any(|source| source.refines_types && sources.iter().any(|name| name == source.name)) {
+            types.extend(
+                types.clone().iter().filter(|kind| !kind.contains('.')).map(|event| format!("{event}.*")),
+            );
+        }
+        Ok(Filter { sources, types: types.into_iter().map(Pattern::new).collect(), ..Filter::default() })
+    }
+}
+
+fn header(scheme: &Scheme, name: &str, value: &str) -> Result<(HeaderName, HeaderValue), String> {
+    let parsed: HeaderName =
+        name.parse().map_err(|_| format!("{name:?} is not a header's name; use letters, digits and -"))?;
+    let lower = parsed.as_str();
+    let is_ours = lower.starts_with("onceward-")
+        || scheme.owns_header(lower)
+        || ["webhook-id", "content-length", "transfer-encoding", "connection"].contains(&lower);
+    if is_ours {
+        return Err(format!("Onceward sets the header {name} itself; remove it"));
+    }
+    let value = value
+        .parse()
+        .map_err(|_| format!("the value of {name} has a line break or control character; remove it"))?;
+    Ok((parsed, value))
+}

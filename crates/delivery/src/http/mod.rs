@@ -1,0 +1,70 @@
+//! Delivery over HTTP and HTTPS.
+
+mod client;
+mod redact;
+mod request;
+mod response;
+
+use std::time::{Duration, Instant};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use http::{HeaderMap, HeaderValue, Uri, header};
+use jiff::Timestamp;
+use onceward_core::{Event, Seq, scheduler::Report};
+use onceward_signature::Keys;
+use percent_encoding::percent_decode_str;
+use redact::Redactor;
+use url::Url;
+
+/// A URL, with all that it takes to post a signed event there.
+pub struct HttpTarget {
+    /// Scheme, host and port: the part of the URL that is safe to show.
+    pub origin: String,
+    uri: Uri,
+    headers: HeaderMap,
+    keys: Keys,
+    timeout: Duration,
+    client: client::Client,
+    redactor: Redactor,
+}
+
+impl HttpTarget {
+    pub fn new(
+        mut url: Url,
+        mut headers: HeaderMap,
+        keys: Keys,
+        secrets: &[String],
+        timeout: Duration,
+    ) -> Result<Self, String> {
+        if !url.username().is_empty() || url.password().is_some() {
+            let pair = format!("{}:{}", url.username(), url.password().unwrap_or_default());
+            let basic = format!("Basic {}", STANDARD.encode(percent_decode_str(&pair).collect::<Vec<_>>()));
+            headers
+                .entry(header::AUTHORIZATION)
+                .or_insert(HeaderValue::try_from(basic).expect("base64 fits in a header"));
+        }
+        let redactor = Redactor::new(&url, &headers, secrets);
+        _ = url.set_password(None).and(url.set_username(""));
+        url.set_fragment(None);
+        Ok(Self {
+            origin: url.origin().ascii_serialization(),
+            uri: url
+                .as_str()
+                .parse()
+                .map_err(|error| format!("the URL cannot be used ({error}); percent-encode it"))?,
+            client: client::build(url.scheme() == "https")?,
+            headers,
+            keys,
+            timeout,
+            redactor,
+        })
+    }
+
+    /// Makes one attempt, which ends within the timeout.
+    pub async fn send(&self, event: &Event, previous_seq: Seq, attempt: u32) -> Report {
+        let (started, clock) = (Timestamp::now(), Instant::now());
+        let request = self.request(event, previous_seq, attempt, started);
+        let (status, reply) = self.exchange(request, (clock + self.timeout).into()).await;
+        Report { started, duration: clock.elapsed(), status, reply }
+    }
+}

@@ -1,0 +1,119 @@
+//! Reads a destination's answer, within bounds, and says what it means.
+
+use std::{
+    error::Error,
+    io, iter,
+    time::{Duration, SystemTime},
+};
+
+use bytes::Bytes;
+use http::{HeaderMap, Request, StatusCode, header};
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use onceward_core::scheduler::Reply;
+use tokio::time::{Instant, timeout_at};
+
+use super::HttpTarget;
+
+/// A longer body is not read to its end, which costs its connection and nothing else.
+const MAX_BODY_BYTES: usize = 64 << 10;
+const EXCERPT_CHARS: usize = 300;
+
+impl HttpTarget {
+    pub(super) async fn exchange(
+        &self,
+        request: Request<Full<Bytes>>,
+        deadline: Instant,
+    ) -> (Option<u16>, Reply) {
+        let signature = request.headers().get(self.keys.scheme().signature_header()).cloned();
+        let failed = |cause| (None, Reply::Failed { cause, retry_after: None });
+        let (head, body) = match timeout_at(deadline, self.client.request(request)).await {
+            Ok(Ok(response)) => response.into_parts(),
+            Ok(Err(error)) => return failed(explain(&error)),
+            Err(_) => {
+                return failed(format!(
+                    "timeout: no answer within {}",
+                    humantime::format_duration(self.timeout)
+                ));
+            }
+        };
+        // The status is the answer. A body that breaks off or never ends changes nothing.
+        let mut start = Vec::new();
+        _ = timeout_at(deadline, read_bounded(body, (!head.status.is_success()).then_some(&mut start))).await;
+        let status = Some(head.status.as_u16());
+        if head.status.is_success() {
+            return (status, Reply::Accepted);
+        }
+
+        let mut cause = format!("status {}", head.status.as_u16());
+        if head.status.is_redirection() {
+            cause += " (redirects are not followed; set `url` to the final address)";
+        }
+        let text = self.redactor.redact(&String::from_utf8_lossy(&start), signature.as_ref());
+        let words = text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
+        let excerpt: String =
+            words.flat_map(|word| iter::once(' ').chain(word.chars())).take(EXCERPT_CHARS).collect();
+        if !excerpt.is_empty() {
+            cause = format!("{cause}:{excerpt}");
+        }
+        match head.status {
+            StatusCode::GONE => (status, Reply::Gone { cause }),
+            _ => {
+                (status, Reply::Failed { cause, retry_after: retry_after(&head.headers, SystemTime::now()) })
+            }
+        }
+    }
+}
+
+async fn read_bounded(mut body: Incoming, mut keep: Option<&mut Vec<u8>>) {
+    let mut length = 0;
+    while length < MAX_BODY_BYTES
+        && let Some(Ok(frame)) = body.frame().await
+    {
+        let data = frame.into_data().unwrap_or_default();
+        length += data.len();
+        if let Some(kept) = &mut keep {
+            kept.extend_from_slice(&data);
+        }
+    }
+}
+
+fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
+    let text = headers.get(header::RETRY_AFTER)?.to_str().ok()?.trim();
+    match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => httpdate::parse_http_date(text).ok()?.duration_since(now).ok(),
+    }
+}
+
+/// The innermost error says what happened; the outer ones only say where.
+fn explain(error: &hyper_util::client::legacy::Error) -> String {
+    let innermost =
+        iter::successors(Some(error as &dyn Error), |&error| error.source()).last().unwrap_or(error);
+    match innermost.downcast_ref::<io::Error>().map(io::Error::kind) {
+        Some(io::ErrorKind::ConnectionRefused) => "connection refused: nothing listens there".to_owned(),
+        _ if error.is_connect() => format!("cannot connect: {innermost}"),
+        _ => format!("no usable answer: {innermost}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retry_after_is_seconds_or_a_date() {
+        let now = httpdate::parse_http_date("Fri, 15 Jan 2027 08:00:00 GMT").unwrap();
+        for (text, seconds) in [
+            ("120", Some(120)),
+            ("Fri, 15 Jan 2027 08:01:30 GMT", Some(90)),
+            ("Fri, 15 Jan 2027 07:00:00 GMT", None),
+            ("-1", None),
+            ("NaN", None),
+            ("soon", None),
+        ] {
+            let headers = HeaderMap::from_iter([(header::RETRY_AFTER, text.parse().unwrap())]);
+            assert_eq!(retry_after(&headers, now), seconds.map(Duration::from_secs), "{text}");
+        }
+    }
+}

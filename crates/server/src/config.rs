@@ -1,0 +1,206 @@
+//! `onceward.toml` as a whole, and the flags that stand in for it.
+
+use std::{
+    collections::BTreeMap,
+    net::{Ipv4Addr, SocketAddr, ToSocketAddrs},
+    path::{Path, PathBuf},
+};
+
+use onceward_config::{ConfigError, File, Spanned, Table, Text};
+use onceward_core::API_SOURCE;
+use onceward_delivery::{Destination, DestinationConfig, KnownSource};
+use onceward_ingest::{Source, SourceConfig};
+use serde::Deserialize;
+
+pub const DEFAULT_FILE: &str = "onceward.toml";
+const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 7420);
+const DEFAULT_STORE: &str = "onceward.db";
+const MAX_NAME_CHARS: usize = 64;
+
+/// Where the configuration comes from, so that a reload can go there again.
+#[derive(Debug, Clone)]
+pub enum Origin {
+    File(PathBuf),
+    /// `onceward.toml` if there is one, and otherwise nothing but the API.
+    Default,
+    /// One source named after its scheme, with `ONCEWARD_SECRET`, and a handler that is sent the same scheme.
+    Flags {
+        scheme: String,
+        forward: Option<String>,
+        start: Option<String>,
+    },
+}
+
+/// What the command line and the environment say over the file.
+#[derive(Debug, Clone, Default)]
+pub struct Overrides {
+    pub listen: Option<String>,
+    /// `PORT`, as hosting platforms set it.
+    pub port: Option<String>,
+    pub store: Option<PathBuf>,
+}
+
+/// What cannot change without a restart, and all that a client command needs.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Locations {
+    pub listen: SocketAddr,
+    pub store: PathBuf,
+}
+
+pub struct Config {
+    pub locations: Locations,
+    pub sources: Vec<Source>,
+    pub destinations: Vec<Destination>,
+    file: File,
+    sections: Sections,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Sections {
+    listen: Option<Text>,
+    store: Option<Text>,
+    #[serde(default)]
+    sources: BTreeMap<Spanned<String>, SourceConfig>,
+    #[serde(default)]
+    destinations: BTreeMap<Spanned<String>, DestinationConfig>,
+}
+
+impl Origin {
+    fn read(&self) -> Result<File, ConfigError> {
+        match self {
+            Self::File(path) => File::read(path),
+            Self::Default if Path::new(DEFAULT_FILE).exists() => File::read(Path::new(DEFAULT_FILE)),
+            Self::Default => Ok(File::from_flags(&Table::new())),
+            Self::Flags { scheme, forward, start } => {
+                let section = |name: &str, pairs: &[(&str, Option<&str>)]| {
+                    let pairs =
+                        pairs.iter().filter_map(|(key, value)| Some((key.to_string(), (*value)?.into())));
+                    Table::from_iter([(name.to_owned(), Table::from_iter(pairs).into())]).into()
+                };
+                let shared = [("scheme", Some(scheme.as_str())), ("secrets", Some("env:ONCEWARD_SECRET"))];
+                let mut table = Table::from_iter([("sources".to_owned(), section(scheme, &shared))]);
+                if let Some(url) = forward {
+                    let own =
+                        [("url", Some(url.as_str())), ("sources", Some(scheme)), ("start", start.as_deref())];
+                    table.insert(
+                        "destinations".to_owned(),
+                        section(&format!("{scheme}-handler"), &[&shared[..], &own].concat()),
+                    );
+                }
+                Ok(File::from_flags(&table))
+            }
+        }
+    }
+}
+
+impl Config {
+    /// Reads, checks and resolves everything. It opens neither the store nor a port.
+    pub fn load(origin: &Origin, overrides: &Overrides) -> Result<Self, ConfigError> {
+        let file = origin.read()?;
+        let sections: Sections = file.parse()?;
+        let locations =
+            Locations::choose(&file, sections.listen.as_ref(), sections.store.as_ref(), overrides)?;
+        let mut sources = Vec::new();
+        for (name, source) in &sections.sources {
+            if name.get_ref() == API_SOURCE {
+                return Err(file
+                    .error(name.span(), "`api` stands for appended events; give this source another name"));
+            }
+            sources.push(source.build(file.check(name, |name| check_name(name))?, &file)?);
+        }
+        let known: Vec<_> = sources
+            .iter()
+            .map(|source| KnownSource { name: &source.name, refines_types: source.refines_types() })
+            .collect();
+        let mut destinations = Vec::new();
+        for (name, destination) in &sections.destinations {
+            destinations.push(destination.build(
+                file.check(name, |name| check_name(name))?,
+                &known,
+                &file,
+            )?);
+        }
+        Ok(Self { locations, sources, destinations, file, sections })
+    }
+
+    /// Points at a destination's section.
+    pub(crate) fn error_at_destination(&self, name: &str, message: String) -> ConfigError {
+        let section = self.sections.destinations.keys().find(|key| key.get_ref() == name);
+        self.file.error(section.map(Spanned::span).unwrap_or_default(), message)
+    }
+}
+
+impl Locations {
+    /// Needs none of the secrets, and passes over mistakes in the other sections.
+    pub fn load(origin: &Origin, overrides: &Overrides) -> Result<Self, ConfigError> {
+        #[derive(Deserialize)]
+        struct Top {
+            listen: Option<Text>,
+            store: Option<Text>,
+        }
+        let file = origin.read()?;
+        let Top { listen, store } = file.parse()?;
+        Self::choose(&file, listen.as_ref(), store.as_ref(), overrides)
+    }
+
+    fn choose(
+        file: &File,
+        listen: Option<&Text>,
+        store: Option<&Text>,
+        overrides: &Overrides,
+    ) -> Result<Self, ConfigError> {
+        let in_file =
+            listen.map(|text| file.check(text, |text| parse_address(&file.resolve(text)?))).transpose()?;
+        let listen = match (&overrides.listen, overrides.port.as_deref().map(str::trim)) {
+            (Some(flag), _) => {
+                parse_address(flag).map_err(|message| ConfigError::new("--listen", message))?
+            }
+            (None, None | Some("")) => in_file.unwrap_or(DEFAULT_LISTEN),
+            (None, Some(port)) => {
+                let port = port
+                    .parse()
+                    .map_err(|_| ConfigError::new("PORT", "it is not a port; give a number up to 65535"))?;
+                // A platform that sets PORT reaches the process from outside.
+                SocketAddr::new(in_file.map_or(Ipv4Addr::UNSPECIFIED.into(), |address| address.ip()), port)
+            }
+        };
+        let store = match (&overrides.store, store) {
+            (Some(flag), _) => {
+                check_store(flag.clone()).map_err(|message| ConfigError::new("--store", message))?
+            }
+            (None, Some(text)) => {
+                file.beside(file.check(text, |text| check_store(file.resolve(text)?.into()))?)
+            }
+            (None, None) => file.beside(DEFAULT_STORE),
+        };
+        Ok(Self { listen, store })
+    }
+}
+
+fn parse_address(text: &str) -> Result<SocketAddr, String> {
+    let addresses = text.trim().to_socket_addrs().into_iter().flatten();
+    addresses.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| {
+        format!("{text:?} is not an address; write HOST:PORT, as in \"127.0.0.1:7420\" or \"0.0.0.0:7420\"")
+    })
+}
+
+fn check_store(path: PathBuf) -> Result<PathBuf, String> {
+    let text = path.to_string_lossy();
+    if text.trim().is_empty() || text.contains("://") || text == ":memory:" {
+        return Err(format!("the store must be a file's path, such as \"{DEFAULT_STORE}\""));
+    }
+    Ok(path)
+}
+
+/// A name goes into URLs, stream names and commands.
+fn check_name(name: &str) -> Result<&str, String> {
+    let is_plain = name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '_'));
+    match is_plain && name.len() <= MAX_NAME_CHARS {
+        true => Ok(name),
+        false => Err(format!(
+            "{name:?} cannot be a name; use up to {MAX_NAME_CHARS} ASCII letters, digits, - and _"
+        )),
+    }
+}

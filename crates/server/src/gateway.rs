@@ -1,0 +1,138 @@
+//! Starting, reloading and stopping.
+
+use std::{io, mem, net::SocketAddr, path::PathBuf, sync::Arc};
+
+use arc_swap::ArcSwap;
+use jiff::Timestamp;
+use onceward_config::ConfigError;
+use onceward_core::API_SOURCE;
+use onceward_delivery::{Fleet, StartError};
+use onceward_store::{OpenError, Sqlite, Store, StoreError};
+use tokio::{net::TcpListener, task::JoinHandle};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    Config, Locations, Origin, Overrides,
+    app::{App, Live},
+    http, listener, token,
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum GatewayError {
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    #[error(transparent)]
+    Open(#[from] OpenError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error("cannot listen on {0}: {1}; stop what is using it, or choose another address with --listen")]
+    Listen(SocketAddr, io::Error),
+    #[error("cannot keep the admin token in {0}: {1}; mend that, or set {variable}", variable = token::VARIABLE)]
+    Token(PathBuf, io::Error),
+}
+
+pub struct Gateway {
+    origin: Origin,
+    overrides: Overrides,
+    locations: Locations,
+    address: SocketAddr,
+    app: Arc<App>,
+    fleet: Fleet,
+    listening: Option<JoinHandle<()>>,
+}
+
+impl Gateway {
+    pub async fn start(origin: Origin, overrides: Overrides) -> Result<Self, GatewayError> {
+        let config = Config::load(&origin, &overrides)?;
+        let store: Arc<dyn Store> = Arc::new(Sqlite::open(&config.locations.store)?);
+        let started = Self::start_on(store.clone(), config, origin, overrides).await;
+        if started.is_err() {
+            store.close().await;
+        }
+        started
+    }
+
+    async fn start_on(
+        store: Arc<dyn Store>,
+        config: Config,
+        origin: Origin,
+        overrides: Overrides,
+    ) -> Result<Self, GatewayError> {
+        let locations = config.locations.clone();
+        let (socket, address): (TcpListener, _) = listener::bind(locations.listen)
+            .map_err(|error| GatewayError::Listen(locations.listen, error))?;
+        let token_file = token::path(&locations.store);
+        let (token, token_place) = match token::from_environment() {
+            Some(token) => (token, token::VARIABLE.to_owned()),
+            None => match token::read_or_generate(&token_file) {
+                Ok(token) => (token, token_file.display().to_string()),
+                Err(error) => return Err(GatewayError::Token(token_file, error)),
+            },
+        };
+        let owners = store.sources().await?.into_keys().filter(|name| name != API_SOURCE).collect();
+        let app = Arc::new(App {
+            store: store.clone(),
+            token,
+            started: Timestamp::now(),
+            live: ArcSwap::from_pointee(Live { owners, ..Live::default() }),
+            refusals: Default::default(),
+            budget: Default::default(),
+            stopping: CancellationToken::new(),
+        });
+        let mut gateway =
+            Self { origin, overrides, locations, address, app, fleet: Fleet::new(store), listening: None };
+        gateway.apply(config).await?;
+
+        let serve = listener::serve(socket, http::router(gateway.app.clone()), gateway.app.stopping.clone());
+        gateway.listening = Some(tokio::spawn(serve));
+        let (store, events) = (gateway.locations.store.display(), gateway.app.store.feed().head());
+        tracing::info!(url = %format!("http://{address}"), %store, events, token_in = %token_place, "listening");
+        Ok(gateway)
+    }
+
+    /// After an error, the configuration from before runs on.
+    pub async fn reload(&mut self) -> Result<(), GatewayError> {
+        let config = Config::load(&self.origin, &self.overrides)?;
+        if config.locations != self.locations {
+            tracing::warn!("`listen` and `store` stay as they were until the next start");
+        }
+        self.apply(config).await
+    }
+
+    /// Finishes the requests and deliveries under way, saves, and closes the store.
+    pub async fn stop(mut self) {
+        self.app.stopping.cancel();
+        self.fleet.drain().await;
+        if let Some(listening) = self.listening {
+            _ = listening.await;
+        }
+        self.app.store.close().await;
+    }
+
+    async fn apply(&mut self, mut config: Config) -> Result<(), GatewayError> {
+        let targets: Vec<_> =
+            config.destinations.iter().map(|it| (it.name.clone(), it.target.origin.clone())).collect();
+        self.fleet.apply(mem::take(&mut config.destinations)).await.map_err(|error| match &error {
+            StartError::Store(error) => GatewayError::Store(error.clone()),
+            StartError::Undecided(name) => {
+                let mend = match self.origin {
+                    Origin::Flags { .. } => {
+                        "add --start beginning to deliver them, or --start now to leave them out"
+                    }
+                    _ => r#"add start = "beginning" to deliver them, or start = "now" to leave them out"#,
+                };
+                config.error_at_destination(name, format!("{error}; {mend}")).into()
+            }
+        })?;
+        for source in &config.sources {
+            let url = format!("http://{}/in/{}", self.address, source.name);
+            tracing::info!(scheme = %source.scheme().name, %url, "receiving");
+        }
+        for (destination, origin) in targets {
+            tracing::info!(%destination, %origin, "delivering");
+        }
+        let live = self.app.live.load().succeed(config.sources, self.fleet.handles());
+        self.app.live.store(Arc::new(live));
+        Ok(())
+    }
+}

@@ -1,0 +1,172 @@
+//! Reads a request's body, within limits on its size, its pace, and the memory that all bodies take together.
+
+use std::{
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    time::Duration,
+};
+
+use axum::{
+    body::{Body, HttpBody},
+    http::StatusCode,
+};
+use bytes::Bytes;
+use http_body_util::BodyExt;
+use tokio::time::{Instant, timeout_at};
+
+use super::Problem;
+
+const MAX_BODY_BYTES: usize = 25 << 20;
+const MAX_SILENCE: Duration = Duration::from_secs(10);
+const MAX_BODY_TIME: Duration = Duration::from_secs(60);
+
+/// Bodies up to this size draw on a pool of their own, so that large uploads cannot crowd out ordinary events.
+const SMALL_BODY_BYTES: usize = 64 << 10;
+const SMALL_POOL_BYTES: usize = 64 << 20;
+const LARGE_POOL_BYTES: usize = 128 << 20;
+
+#[derive(Default)]
+pub(crate) struct Budget {
+    small: AtomicUsize,
+    large: AtomicUsize,
+}
+
+/// A body's part of the budget. Keep it for as long as the body is held.
+pub(super) struct Share<'a> {
+    budget: &'a Budget,
+    bytes: usize,
+}
+
+impl Budget {
+    pub(super) async fn read(&self, mut body: Body) -> Result<(Bytes, Share<'_>), Problem> {
+        let declared =
+            body.size_hint().exact().map_or(MAX_BODY_BYTES, |bytes| bytes.try_into().unwrap_or(usize::MAX));
+        if declared > MAX_BODY_BYTES {
+            return Err(too_large());
+        }
+        let (mut bytes, mut share) = (Vec::new(), Share { budget: self, bytes: 0 });
+        let deadline = Instant::now() + MAX_BODY_TIME;
+        while !body.is_end_stream() {
+            let chunk = match timeout_at(deadline.min(Instant::now() + MAX_SILENCE), body.frame()).await {
+                Ok(Some(Ok(frame))) => frame.into_data().unwrap_or_default(),
+                Ok(None) => break,
+                Ok(Some(Err(_))) => return Err(broken()),
+                Err(_) => return Err(too_slow()),
+            };
+            let needed = bytes.len() + chunk.len();
+            if needed > MAX_BODY_BYTES {
+                return Err(too_large());
+            }
+            // Memory follows what has arrived, and never what a sender only claims.
+            if needed > share.bytes {
+                share.grow_to((share.bytes * 2).min(declared).max(needed))?;
+                bytes.reserve_exact(share.bytes - bytes.len());
+            }
+            bytes.extend_from_slice(&chunk);
+        }
+        Ok((bytes.into_boxed_slice().into(), share))
+    }
+
+    fn pool(&self, body_bytes: usize) -> (&AtomicUsize, usize) {
+        if body_bytes <= SMALL_BODY_BYTES {
+            (&self.small, SMALL_POOL_BYTES)
+        } else {
+            (&self.large, LARGE_POOL_BYTES)
+        }
+    }
+}
+
+impl Share<'_> {
+    fn grow_to(&mut self, bytes: usize) -> Result<(), Problem> {
+        self.give_back();
+        let (used, limit) = self.budget.pool(bytes);
+        used.fetch_update(Relaxed, Relaxed, |used| Some(used + bytes).filter(|&total| total <= limit))
+            .map_err(|_| {
+                Problem::unavailable(
+                    "overloaded",
+                    "too many request bodies are being held at once; try again",
+                )
+            })?;
+        self.bytes = bytes;
+        Ok(())
+    }
+
+    fn give_back(&mut self) {
+        if self.bytes > 0 {
+            self.budget.pool(self.bytes).0.fetch_sub(std::mem::take(&mut self.bytes), Relaxed);
+        }
+    }
+}
+
+impl Drop for Share<'_> {
+    fn drop(&mut self) {
+        self.give_back();
+    }
+}
+
+fn too_large() -> Problem {
+    let detail = format!("the body is over {} MiB; send less at a time", MAX_BODY_BYTES >> 20);
+    Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", detail)
+}
+
+fn too_slow() -> Problem {
+    let (silence, whole) = (MAX_SILENCE.as_secs(), MAX_BODY_TIME.as_secs());
+    let detail = format!(
+        "the body stalled for {silence} s or took over {whole} s; check Content-Length, and send it again"
+    );
+    Problem::new(StatusCode::REQUEST_TIMEOUT, "too_slow", detail)
+}
+
+fn broken() -> Problem {
+    Problem::bad_request("broken_body", "the body broke off, or its chunks are malformed; send it again")
+}
+
+#[cfg(test)]
+mod tests {
+    use axum::response::IntoResponse;
+    use futures_util::{StreamExt, stream};
+
+    use super::*;
+
+    /// `count` chunks with `pause` before each, and no declared length.
+    fn paced(bytes: usize, count: usize, pause: Duration) -> Body {
+        Body::from_stream(stream::repeat(Bytes::from(vec![0; bytes])).take(count).then(
+            move |chunk| async move {
+                tokio::time::sleep(pause).await;
+                Ok::<_, std::io::Error>(chunk)
+            },
+        ))
+    }
+
+    async fn status(budget: &Budget, body: Body) -> StatusCode {
+        budget.read(body).await.map(drop).into_response().status()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_body_may_be_slow_but_not_silent_or_endless() {
+        let (budget, second) = (Budget::default(), Duration::from_secs(1));
+        assert_eq!(status(&budget, paced(1, 6, 9 * second)).await, StatusCode::OK);
+        assert_eq!(status(&budget, paced(1, 1, 11 * second)).await, StatusCode::REQUEST_TIMEOUT);
+        assert_eq!(status(&budget, paced(1, 7, 9 * second)).await, StatusCode::REQUEST_TIMEOUT);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_limit_holds_without_a_declared_length() {
+        let budget = Budget::default();
+        assert_eq!(status(&budget, paced(1 << 20, 25, Duration::ZERO)).await, StatusCode::OK);
+        assert_eq!(status(&budget, paced(1 << 20, 26, Duration::ZERO)).await, StatusCode::PAYLOAD_TOO_LARGE);
+        assert_eq!((budget.small.load(Relaxed), budget.large.load(Relaxed)), (0, 0));
+    }
+
+    #[tokio::test]
+    async fn large_bodies_are_bounded_together_and_leave_room_for_small_ones() {
+        let (budget, large) = (Budget::default(), Bytes::from(vec![0; 16 << 20]));
+        let mut held = Vec::new();
+        for _ in 0..LARGE_POOL_BYTES / large.len() {
+            held.push(budget.read(large.clone().into()).await.unwrap().1);
+        }
+        assert_eq!(status(&budget, large.clone().into()).await, StatusCode::SERVICE_UNAVAILABLE);
+        assert_eq!(status(&budget, "small".into()).await, StatusCode::OK);
+        held.pop();
+        assert_eq!(status(&budget, large.into()).await, StatusCode::OK);
+    }
+}

@@ -1,0 +1,70 @@
+//! `POST /in/{source}`
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use axum::{
+    Json,
+    extract::{Request, State},
+    http::StatusCode,
+};
+use jiff::Timestamp;
+use onceward_core::{
+    Outcome, Receipt,
+    trace::{Authenticity, TraceEntry, TraceResult},
+};
+use onceward_ingest::Refused;
+use serde::Serialize;
+
+use super::{Problem, Shared};
+use crate::app::{App, LiveSource};
+
+#[derive(Serialize)]
+pub(super) struct Accepted {
+    signature: Authenticity,
+    #[serde(flatten)]
+    receipt: Receipt,
+}
+
+pub(super) async fn receive(State(app): Shared, request: Request) -> Result<Json<Accepted>, Problem> {
+    let (head, body) = request.into_parts();
+    let name = head.uri.path().strip_prefix("/in/").unwrap_or_default().trim_end_matches('/');
+    let live = app.live.load().sources.get(name).cloned().ok_or_else(|| {
+        let detail = "there is no source of that name; check the URL against the [sources.NAME] sections";
+        Problem::new(StatusCode::NOT_FOUND, "unknown_source", detail)
+    })?;
+    let (body, _share) = app.budget.read(body).await?;
+    let now = Timestamp::now();
+    let webhook =
+        live.source.receive(&head.headers, body, now).map_err(|refused| refuse(&app, &live, refused, now))?;
+    // The headers borrow the connection's buffer, which can be used again once they are gone.
+    drop(head);
+
+    let note = webhook.arrival.note.clone();
+    let receipt = app.store.ingest(webhook).await?;
+    let (counter, message) = match receipt.outcome {
+        Outcome::New => (&live.activity.new, "stored"),
+        Outcome::Duplicate => (&live.activity.duplicate, "duplicate"),
+    };
+    counter.fetch_add(1, Relaxed);
+    let (stream, seq) = (&*receipt.stream, receipt.seq);
+    live.activity.stored_lines.admit(now, |omitted| tracing::info!(stream, seq, note, omitted, "{message}"));
+    Ok(Json(Accepted { signature: Authenticity::Valid, receipt }))
+}
+
+/// The cause goes to the trace and the log. A forger learns only the verdict.
+fn refuse(app: &App, live: &LiveSource, refused: Refused, now: Timestamp) -> Problem {
+    let Refused { signature, cause, claimed_id } = refused;
+    let source = &live.source.name;
+    live.activity.refused.fetch_add(1, Relaxed);
+    live.activity.refused_lines.admit(now, |omitted| tracing::warn!(%source, omitted, "refused: {cause}"));
+    let entry = TraceEntry::new(now, TraceResult::Refused, source.clone(), claimed_id);
+    app.refusals.record(TraceEntry { signature: Some(signature), cause: Some(cause), ..entry });
+
+    let (code, detail) = match signature {
+        Authenticity::Missing => ("signature_missing", "the request is not signed"),
+        Authenticity::Stale => ("signature_stale", "the signed time is outside the window"),
+        Authenticity::Invalid | Authenticity::Valid => ("signature_invalid", "the signature does not match"),
+    };
+    Problem::new(StatusCode::UNAUTHORIZED, code, format!("{detail}; the gateway's log says more"))
+        .with("signature", signature)
+}

@@ -1,0 +1,116 @@
+//! Connections: how many, how slow, and how they end.
+
+use std::{io, net::SocketAddr, pin::Pin, sync::Arc, time::Duration};
+
+use axum::Router;
+use hyper::server::conn::http1;
+use hyper_util::{
+    rt::{TokioIo, TokioTimer},
+    service::TowerToHyperService,
+};
+use jiff::Timestamp;
+use onceward_core::Throttle;
+use tokio::{
+    io::{AsyncWriteExt, copy, sink},
+    net::{TcpListener, TcpSocket, TcpStream},
+    sync::Semaphore,
+    time::{sleep, timeout},
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::http::slow_head_response;
+
+const MAX_CONNECTIONS: u32 = 16_384;
+const MAX_HEAD_BYTES: usize = 32 << 10;
+/// Also how long an idle connection is kept.
+const HEAD_TIME: Duration = Duration::from_secs(30);
+const LINGER_TIME: Duration = Duration::from_secs(5);
+const DRAIN_TIME: Duration = Duration::from_secs(20);
+
+pub(crate) fn bind(address: SocketAddr) -> io::Result<(TcpListener, SocketAddr)> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    // On Windows it would let a second process take the port.
+    socket.set_reuseaddr(cfg!(unix))?;
+    socket.bind(address)?;
+    let address = socket.local_addr()?;
+    Ok((socket.listen(4096)?, address))
+}
+
+/// Returns once `stopping` is cancelled and the requests under way are answered.
+pub(crate) async fn serve(listener: TcpListener, router: Router, stopping: CancellationToken) {
+    let (places, complaints) = (Arc::new(Semaphore::new(MAX_CONNECTIONS as usize)), Throttle::new());
+    let accept = async {
+        while let Ok(place) = places.clone().acquire_owned().await {
+            match listener.accept().await {
+                Ok((socket, _)) => {
+                    let (router, stopping) = (router.clone(), stopping.child_token());
+                    tokio::spawn(async move {
+                        converse(socket, router, stopping).await;
+                        drop(place);
+                    });
+                }
+                // Out of file descriptors, as a rule. The connection waits in the backlog until one is free.
+                Err(error) => {
+                    complaints.admit(
+                        Timestamp::now(),
+                        |omitted| tracing::warn!(%error, omitted, "cannot accept a connection"),
+                    );
+                    sleep(Duration::from_millis(50)).await;
+                }
+            }
+        }
+    };
+    stopping.run_until_cancelled(accept).await;
+    drop(listener);
+    _ = timeout(DRAIN_TIME, places.acquire_many(MAX_CONNECTIONS)).await;
+}
+
+async fn converse(socket: TcpStream, router: Router, stopping: CancellationToken) {
+    _ = socket.set_nodelay(true);
+    let mut connection = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEAD_TIME)
+        .max_buf_size(MAX_HEAD_BYTES)
+        // A request runs to its end even if its sender leaves, so its bytes stay counted for as long as they are held.
+        .half_close(true)
+        .serve_connection(TokioIo::new(socket), TowerToHyperService::new(router));
+    let Some(ended) = stopping.run_until_cancelled(&mut connection).await else {
+        Pin::new(&mut connection).graceful_shutdown();
+        _ = connection.await;
+        return;
+    };
+
+    let parts = connection.into_parts();
+    let head_was_slow = ended.is_err_and(|error| error.is_timeout()) && !parts.read_buf.is_empty();
+    let mut socket = parts.io.into_inner();
+    // Closing on unread bytes resets the connection, and a sender that is still writing would never see its refusal.
+    let linger = async {
+        if head_was_slow {
+            socket.write_all(&slow_head_response(HEAD_TIME)).await?;
+        }
+        socket.shutdown().await?;
+        copy(&mut socket, &mut sink()).await
+    };
+    stopping.run_until_cancelled(timeout(LINGER_TIME, linger)).await;
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::AsyncReadExt;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn headers_that_never_end_get_an_answer() {
+        let (listener, address) = bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let mut sender = TcpStream::connect(address).await.unwrap();
+        sender.write_all(b"POST /in/shop HTTP/1.1\r\nhost: ").await.unwrap();
+        let (socket, _) = listener.accept().await.unwrap();
+        socket.readable().await.unwrap();
+        converse(socket, Router::new(), CancellationToken::new()).await;
+
+        let mut answer = String::new();
+        sender.read_to_string(&mut answer).await.unwrap();
+        assert!(answer.starts_with("HTTP/1.1 408") && answer.contains("too_slow"), "{answer}");
+    }
+}

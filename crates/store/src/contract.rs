@@ -1,0 +1,122 @@
+//! What every store promises. One suite holds each of them to it.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use async_trait::async_trait;
+use onceward_core::{
+    Event, Filter, Outcome, Page, Position, Receipt, Seq, StreamHead, Webhook,
+    append::{Conflict, StreamAppend},
+    scheduler::{Progress, Saved},
+    trace::TraceEntry,
+};
+
+use crate::{Feed, StoreError};
+
+/// A filtered read gives up after this many events, and says how far it got.
+pub(crate) const MAX_SCANNED: usize = 50_000;
+
+/// The most entries of one trace that are given back: the latest.
+pub(crate) const MAX_TRACE_ENTRIES: usize = 1000;
+
+/// A read ends at whichever comes first. It holds one event at least, however large.
+#[derive(Debug, Clone, Copy)]
+pub struct Limit {
+    pub events: usize,
+    pub bytes: usize,
+}
+
+/// The events of an append as the log holds them, in the order of the request.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Appended {
+    pub outcome: Outcome,
+    pub events: Vec<Arc<Event>>,
+}
+
+/// A write returns `Ok` only once it would survive a power cut, and by then every read sees it.
+/// After an `Err` it may or may not have happened, and repeating it is safe.
+#[async_trait]
+pub trait Store: Send + Sync + 'static {
+    /// Names this history of the log.
+    fn epoch(&self) -> &str;
+
+    /// Announces commits, in the order of their positions.
+    fn feed(&self) -> &Feed;
+
+    /// Why the last write failed, until one succeeds.
+    fn write_error(&self) -> Option<StoreError>;
+
+    /// Commits a write that changes nothing, to learn whether writes work.
+    async fn probe(&self) -> Result<(), StoreError>;
+
+    /// Stores the webhook unless its `(source, id)` is there already, and traces the arrival either way.
+    async fn ingest(&self, webhook: Webhook) -> Result<Receipt, StoreError>;
+
+    /// Stores all of the events or none, as [`judge`](onceward_core::append::judge) decides.
+    async fn append(&self, appends: Vec<StreamAppend>) -> Result<Result<Appended, Conflict>, StoreError>;
+
+    /// Readers use a [`Cursor`](crate::Cursor), which tries memory first.
+    async fn read_log(&self, after: Position, filter: Arc<Filter>, limit: Limit) -> Result<Page, StoreError>;
+
+    async fn read_stream(&self, stream: Arc<str>, after: Seq, limit: Limit) -> Result<Page, StoreError>;
+
+    async fn read_at(&self, positions: Vec<Position>) -> Result<Vec<Arc<Event>>, StoreError>;
+
+    async fn stream_head(&self, stream: Arc<str>) -> Result<Option<StreamHead>, StoreError>;
+
+    /// The last seq below `before` that passes `filter`, or 0.
+    async fn previous_seq(
+        &self,
+        stream: Arc<str>,
+        before: Seq,
+        filter: Arc<Filter>,
+    ) -> Result<Seq, StoreError>;
+
+    /// Each source that has events, with the position of its first.
+    async fn sources(&self) -> Result<BTreeMap<String, Position>, StoreError>;
+
+    /// The arrivals and deliveries of every event with this id: event by event, each oldest first.
+    async fn trace(&self, event_id: String) -> Result<Vec<TraceEntry>, StoreError>;
+
+    /// `None` for a destination that has never saved.
+    async fn load_progress(&self, destination: Arc<str>) -> Result<Option<Saved>, StoreError>;
+
+    async fn save_progress(&self, destination: Arc<str>, progress: Arc<Progress>) -> Result<(), StoreError>;
+
+    /// Finishes the writes that were accepted, refuses later ones, and lets another server open the store.
+    async fn close(&self);
+}
+
+/// Gathers a page up to its limit.
+pub(crate) struct PageBuilder {
+    page: Page,
+    limit: Limit,
+    bytes: usize,
+    scanned: usize,
+}
+
+impl PageBuilder {
+    pub fn new(after: u64, limit: Limit) -> Self {
+        Self { page: Page { events: Vec::new(), next: after, more: false }, limit, bytes: 0, scanned: 0 }
+    }
+
+    /// Moves the page on to `offset`, with the event there if it is wanted. Says whether there is room for more.
+    pub fn step(&mut self, offset: u64, event: Option<Arc<Event>>) -> bool {
+        self.page.next = offset;
+        self.scanned += 1;
+        self.bytes += event.as_ref().map_or(0, |event| event.weight());
+        self.page.events.extend(event);
+        self.page.more = self.page.events.len() >= self.limit.events
+            || self.bytes >= self.limit.bytes
+            || self.scanned >= MAX_SCANNED;
+        !self.page.more
+    }
+
+    pub fn finish(self) -> Page {
+        self.page
+    }
+
+    /// For a read of the log, which knows where the log ends.
+    pub fn finish_at(self, head: Position) -> Page {
+        Page { more: self.page.more && self.page.next < head, ..self.page }
+    }
+}

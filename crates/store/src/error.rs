@@ -1,0 +1,38 @@
+//! What can go wrong, with the mend.
+
+use std::{path::PathBuf, process, thread};
+
+/// The store cannot do this now. Nothing that it acknowledged is affected.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum StoreError {
+    #[error("the store's disk is full; free some space, and it goes on by itself")]
+    Full,
+    #[error("the store is closing; try again when the server is back")]
+    Closed,
+    #[error("the store failed: {0}; check its disk for space, limits and faults")]
+    Failed(String),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error("another server is using {0}; stop that one, or give this one a store of its own")]
+    InUse(PathBuf),
+    #[error("{path} has format version {found}, and this release reads up to {known}; upgrade Onceward")]
+    Newer { path: PathBuf, found: usize, known: usize },
+    #[error("{0} is not an Onceward store; name another file, or one that does not exist yet")]
+    Foreign(PathBuf),
+    #[error("{path} cannot be opened: {cause}; check that its folder exists, is writable and has space")]
+    Unusable { path: PathBuf, cause: String },
+}
+
+/// Held by a thread or task that the promises rest on. If it panics the process ends, and a restart carries on from
+/// the log; left running, the server would acknowledge events that nothing delivers.
+pub struct StopOnPanic;
+
+impl Drop for StopOnPanic {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            process::abort();
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! One transaction's work: dedupe, number and insert.
+
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+use jiff::Timestamp;
+use onceward_core::{
+    API_SOURCE, Content, Event, Outcome, Receipt, StreamHead, Webhook,
+    append::{Conflict, Found, StreamAppend, Verdict, judge},
+    trace::Arrival,
+};
+use rusqlite::Result;
+
+use super::{events::Log, trace};
+use crate::Appended;
+
+const MAX_REMEMBERED_HEADS: usize = 16_384;
+
+/// What the writer remembers to spare itself lookups. It can be dropped at any time.
+#[derive(Default)]
+pub(super) struct Memory {
+    heads: HashMap<Arc<str>, StreamHead>,
+    sources: HashSet<Arc<str>>,
+}
+
+pub(super) struct Batch<'a> {
+    /// Its head moves with each insert, so later requests in the batch see earlier ones.
+    pub log: Log<'a>,
+    pub memory: &'a mut Memory,
+    pub time: Timestamp,
+    pub events: Vec<Arc<Event>>,
+}
+
+impl Batch<'_> {
+    pub fn ingest(&mut self, webhook: Webhook) -> Result<Receipt> {
+        let Webhook { source, mut stream, content, mut arrival } = webhook;
+        if let Some(first) = self.log.first_copy(&source, &stream, &content.id)? {
+            trace::record_duplicate(self.log.connection, first.position, self.time, &arrival)?;
+            let (stream, seq, position) = (first.stream, first.seq, first.position);
+            return Ok(Receipt { outcome: Outcome::Duplicate, stream, seq, position });
+        }
+        let mut head = self.head(&stream)?;
+        // The API may have used the name before this source existed, and a genuine event is never refused.
+        while head.as_ref().is_some_and(|head| head.source != source) {
+            arrival.add_note(&format!("the stream {stream} belongs to another source, so a ~ was added"));
+            stream = format!("{stream}~").into();
+            head = self.head(&stream)?;
+        }
+        let event = self.insert(source, stream, head.map_or(0, |head| head.seq) + 1, content, &arrival)?;
+        Ok(Receipt::of(&event, Outcome::New))
+    }
+
+    pub fn append(&mut self, appends: Vec<StreamAppend>) -> Result<Result<Appended, Conflict>> {
+        let found = appends.iter().map(|append| self.look_up(append)).collect::<Result<Vec<_>>>()?;
+        match judge(&appends, &found) {
+            Err(conflict) => Ok(Err(conflict)),
+            Ok(Verdict::Repeat) => {
+                let events: Vec<_> = found.into_iter().flat_map(|found| found.copies).flatten().collect();
+                for event in &events {
+                    trace::record_duplicate(
+                        self.log.connection,
+                        event.position,
+                        self.time,
+                        &Arrival::default(),
+                    )?;
+                }
+                Ok(Ok(Appended { outcome: Outcome::Duplicate, events }))
+            }
+            Ok(Verdict::Store) => {
+                let (source, mut events) = (Arc::<str>::from(API_SOURCE), Vec::new());
+                for (append, found) in appends.into_iter().zip(found) {
+                    for (seq, content) in (found.head.map_or(0, |head| head.seq) + 1..).zip(append.events) {
+                        events.push(self.insert(
+                            source.clone(),
+                            append.stream.clone(),
+                            seq,
+                            content,
+                            &Arrival::default(),
+                        )?);
+                    }
+                }
+                Ok(Ok(Appended { outcome: Outcome::New, events }))
+            }
+        }
+    }
+
+    fn look_up(&self, append: &StreamAppend) -> Result<Found> {
+        let copy = |content: &Content| {
+            let first = self.log.first_copy(API_SOURCE, &append.stream, &content.id)?;
+            first.map(|first| self.log.at(first.position)).transpose()
+        };
+        Ok(Found {
+            head: self.head(&append.stream)?,
+            copies: append.events.iter().map(copy).collect::<Result<_>>()?,
+        })
+    }
+
+    fn head(&self, stream: &str) -> Result<Option<StreamHead>> {
+        match self.memory.heads.get(stream) {
+            Some(head) => Ok(Some(head.clone())),
+            None => self.log.stream_head(stream),
+        }
+    }
+
+    fn insert(
+        &mut self,
+        source: Arc<str>,
+        stream: Arc<str>,
+        seq: u64,
+        content: Content,
+        arrival: &Arrival,
+    ) -> Result<Arc<Event>> {
+        self.log.head += 1;
+        if self.memory.sources.insert(source.clone()) {
+            self.log.note_source(&source, self.log.head)?;
+        }
+        if self.memory.heads.len() >= MAX_REMEMBERED_HEADS {
+            self.memory.heads.clear();
+        }
+        let head = StreamHead { source: source.clone(), seq, closed: content.terminal, last_time: self.time };
+        self.memory.heads.insert(stream.clone(), head);
+        let event =
+            Arc::new(Event { position: self.log.head, source, stream, seq, time: self.time, content });
+        self.log.insert(&event, arrival)?;
+        self.events.push(event.clone());
+        Ok(event)
+    }
+}

@@ -1,0 +1,196 @@
+//! The store in one SQLite file.
+
+mod batch;
+mod events;
+mod index;
+mod open;
+mod progress;
+mod readers;
+#[cfg(test)]
+mod tests;
+mod trace;
+mod writer;
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    sync::{Arc, mpsc},
+    thread,
+};
+
+use async_trait::async_trait;
+use batch::Batch;
+use index::Index;
+use onceward_core::{
+    Event, Filter, Page, Position, Receipt, Seq, StreamHead, Webhook,
+    append::{Conflict, StreamAppend},
+    scheduler::{Progress, Saved},
+    trace::TraceEntry,
+};
+use parking_lot::{Mutex, RwLock};
+use readers::Readers;
+use rusqlite::ErrorCode;
+use tokio::{sync::oneshot, task};
+use writer::{Job, Request, Writer};
+
+use crate::{Appended, Feed, Limit, OpenError, Store, StoreError, feed::RECENT_BYTES};
+
+pub struct Sqlite {
+    epoch: String,
+    shared: Arc<Shared>,
+    readers: Readers,
+    writer: RwLock<Option<RunningWriter>>,
+}
+
+struct RunningWriter {
+    jobs: mpsc::Sender<Box<dyn Job>>,
+    thread: thread::JoinHandle<()>,
+}
+
+struct Shared {
+    path: PathBuf,
+    tuning: Tuning,
+    feed: Feed,
+    index: Index,
+    write_error: Mutex<Option<StoreError>>,
+}
+
+/// Tests shrink these, to meet in a few events what takes millions.
+#[derive(Debug, Clone, Copy)]
+struct Tuning {
+    /// How many unwritten index entries start a sweep. A start after a crash reads half as many events.
+    sweep_at: usize,
+    /// The fewest entries that a commit writes of a sweep.
+    slice: usize,
+    sweep_at_close: bool,
+    key_mask: i64,
+    recent_bytes: usize,
+}
+
+const TUNING: Tuning =
+    Tuning { sweep_at: 131_072, slice: 1024, sweep_at_close: true, key_mask: !0, recent_bytes: RECENT_BYTES };
+
+impl Sqlite {
+    /// Creates the file if there is none.
+    pub fn open(path: &Path) -> Result<Self, OpenError> {
+        Self::open_tuned(path, TUNING)
+    }
+
+    fn open_tuned(given: &Path, tuning: Tuning) -> Result<Self, OpenError> {
+        let unusable =
+            |cause: &dyn ToString| OpenError::Unusable { path: given.to_owned(), cause: cause.to_string() };
+        let open::Opened { connection, path, lock } = open::open(given)?;
+        let select = "SELECT epoch, (SELECT coalesce(max(position), 0) FROM events) FROM log";
+        let (epoch, head) =
+            connection.query_row(select, [], |row| row.try_into()).map_err(|error| unusable(&error))?;
+        let index = Index::load(&connection, tuning).map_err(|error| unusable(&error))?;
+        let feed = Feed::new(head, tuning.recent_bytes);
+        let shared = Arc::new(Shared { path, tuning, feed, index, write_error: Mutex::default() });
+
+        let (jobs, queue) = mpsc::channel();
+        let writer = Writer::new(shared.clone(), connection, lock);
+        let thread = thread::Builder::new().name("store-writer".into()).spawn(move || writer.run(&queue));
+        let writer = RunningWriter { jobs, thread: thread.map_err(|error| unusable(&error))? };
+        Ok(Self { epoch, readers: Readers::new(shared.clone()), shared, writer: RwLock::new(Some(writer)) })
+    }
+
+    async fn write<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Batch) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let (reply, answer) = oneshot::channel();
+        if let Some(writer) = &*self.writer.read() {
+            _ = writer.jobs.send(Box::new(Request::new(work, reply)));
+        } else {
+            return Err(StoreError::Closed);
+        }
+        answer.await.unwrap_or(Err(StoreError::Closed))
+    }
+}
+
+#[async_trait]
+impl Store for Sqlite {
+    fn epoch(&self) -> &str {
+        &self.epoch
+    }
+
+    fn feed(&self) -> &Feed {
+        &self.shared.feed
+    }
+
+    fn write_error(&self) -> Option<StoreError> {
+        self.shared.write_error.lock().clone()
+    }
+
+    async fn probe(&self) -> Result<(), StoreError> {
+        // An update to the same value would not reach the disk.
+        let touch = "INSERT INTO sources VALUES ('', 0); DELETE FROM sources WHERE name = ''";
+        self.write(|batch| batch.log.connection.execute_batch(touch)).await
+    }
+
+    async fn ingest(&self, webhook: Webhook) -> Result<Receipt, StoreError> {
+        self.write(|batch| batch.ingest(webhook)).await
+    }
+
+    async fn append(&self, appends: Vec<StreamAppend>) -> Result<Result<Appended, Conflict>, StoreError> {
+        self.write(|batch| batch.append(appends)).await
+    }
+
+    async fn read_log(&self, after: Position, filter: Arc<Filter>, limit: Limit) -> Result<Page, StoreError> {
+        self.readers.read(move |log| log.read(after, &filter, limit)).await
+    }
+
+    async fn read_stream(&self, stream: Arc<str>, after: Seq, limit: Limit) -> Result<Page, StoreError> {
+        self.readers.read(move |log| log.read_stream(&stream, after, limit)).await
+    }
+
+    async fn read_at(&self, positions: Vec<Position>) -> Result<Vec<Arc<Event>>, StoreError> {
+        self.readers.read(|log| positions.into_iter().map(|position| log.at(position)).collect()).await
+    }
+
+    async fn stream_head(&self, stream: Arc<str>) -> Result<Option<StreamHead>, StoreError> {
+        self.readers.read(move |log| log.stream_head(&stream)).await
+    }
+
+    async fn previous_seq(
+        &self,
+        stream: Arc<str>,
+        before: Seq,
+        filter: Arc<Filter>,
+    ) -> Result<Seq, StoreError> {
+        self.readers.read(move |log| log.previous_seq(&stream, before, &filter)).await
+    }
+
+    async fn sources(&self) -> Result<BTreeMap<String, Position>, StoreError> {
+        self.readers.read(|log| log.sources()).await
+    }
+
+    async fn trace(&self, event_id: String) -> Result<Vec<TraceEntry>, StoreError> {
+        self.readers.read(move |log| trace::read(log, &event_id)).await
+    }
+
+    async fn load_progress(&self, destination: Arc<str>) -> Result<Option<Saved>, StoreError> {
+        self.readers.read(move |log| progress::load(log.connection, &destination)).await
+    }
+
+    async fn save_progress(&self, destination: Arc<str>, progress: Arc<Progress>) -> Result<(), StoreError> {
+        self.write(move |batch| progress::save(batch.log.connection, &destination, &progress)).await
+    }
+
+    async fn close(&self) {
+        // Readers first: the last connection to close folds the write-ahead log into the file, if it may write.
+        self.readers.close().await;
+        let Some(RunningWriter { jobs, thread }) = self.writer.write().take() else { return };
+        drop(jobs);
+        _ = task::spawn_blocking(|| thread.join()).await;
+    }
+}
+
+impl From<rusqlite::Error> for StoreError {
+    fn from(error: rusqlite::Error) -> Self {
+        match error.sqlite_error_code() {
+            Some(ErrorCode::DiskFull) => Self::Full,
+            _ => Self::Failed(error.to_string()),
+        }
+    }
+}

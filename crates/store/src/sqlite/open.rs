@@ -1,0 +1,107 @@
+//! Opens the file: the lock, the format version, and the settings that durability rests on.
+
+use std::{
+    fs::{self, File, TryLockError},
+    io,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use rusqlite::{Connection, ErrorCode, OpenFlags, params};
+use uuid::Uuid;
+
+use crate::OpenError;
+
+/// "ONCE"
+const APPLICATION_ID: i32 = 0x4f4e_4345;
+
+/// Each takes the file from the format version before it. A released one is never edited.
+const FORMATS: [&str; 1] = [include_str!("format_1.sql")];
+
+pub(super) struct Opened {
+    pub connection: Connection,
+    /// With links resolved.
+    pub path: PathBuf,
+    /// Held for as long as the file is written to.
+    pub lock: File,
+}
+
+pub(super) fn open(given: &Path) -> Result<Opened, OpenError> {
+    let unusable =
+        |cause: &dyn ToString| OpenError::Unusable { path: given.to_owned(), cause: cause.to_string() };
+    // Closing any handle on the file would drop SQLite's own locks in this process, so one that exists is left alone.
+    if !given.exists() {
+        create_private(given).map_err(|error| unusable(&error))?;
+    }
+    let path = fs::canonicalize(given).map_err(|error| unusable(&error))?;
+    let lock = create_private(&path.with_added_extension("lock")).map_err(|error| unusable(&error))?;
+    lock.try_lock().map_err(|error| match error {
+        TryLockError::WouldBlock => OpenError::InUse(given.to_owned()),
+        TryLockError::Error(error) => unusable(&error),
+    })?;
+
+    let explain = |error: rusqlite::Error| match error.sqlite_error_code() {
+        Some(ErrorCode::NotADatabase) => OpenError::Foreign(given.to_owned()),
+        _ => unusable(&error),
+    };
+    let mut connection = connect(&path, OpenFlags::SQLITE_OPEN_READ_WRITE).map_err(explain)?;
+    let version = match identify(&connection).map_err(explain)? {
+        (APPLICATION_ID, found, _) if found > FORMATS.len() => {
+            return Err(OpenError::Newer { path: given.to_owned(), found, known: FORMATS.len() });
+        }
+        (APPLICATION_ID, version, _) | (0, version @ 0, 0) => version,
+        _ => return Err(OpenError::Foreign(given.to_owned())),
+    };
+    prepare(&mut connection, version).map_err(explain)?;
+    Ok(Opened { connection, path, lock })
+}
+
+pub(super) fn connect(path: &Path, access: OpenFlags) -> rusqlite::Result<Connection> {
+    let connection = Connection::open_with_flags(path, access | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+    connection.busy_timeout(Duration::from_secs(1))?;
+    connection.set_prepared_statement_cache_capacity(64);
+    Ok(connection)
+}
+
+/// Payloads are private. SQLite gives the file's mode to the ones that it makes beside it.
+fn create_private(path: &Path) -> io::Result<File> {
+    let mut options = File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.write(true).create(true).truncate(false).open(path)
+}
+
+/// Whose file it is, its format version, and how many tables it has.
+fn identify(connection: &Connection) -> rusqlite::Result<(i32, usize, usize)> {
+    connection.query_row(
+        "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
+         FROM pragma_application_id, pragma_user_version",
+        [],
+        |row| row.try_into(),
+    )
+}
+
+fn prepare(connection: &mut Connection, version: usize) -> rusqlite::Result<()> {
+    connection.execute_batch(
+        "PRAGMA page_size = 16384;
+         PRAGMA journal_mode = WAL;
+         PRAGMA synchronous = FULL;
+         PRAGMA fullfsync = ON; -- macOS does not reach the medium without it
+         PRAGMA cache_size = -32768;
+         PRAGMA wal_autocheckpoint = 4000;
+         PRAGMA journal_size_limit = 134217728;",
+    )?;
+    if version == FORMATS.len() {
+        return Ok(());
+    }
+    let transaction = connection.transaction()?;
+    FORMATS[version..].iter().try_for_each(|format| transaction.execute_batch(format))?;
+    if version == 0 {
+        let epoch = format!("{:012x}", Uuid::new_v4().as_u128() >> 80);
+        transaction
+            .execute("INSERT INTO log VALUES (?1, ?2, 0)", params![epoch, Uuid::new_v4().as_bytes()])?;
+        transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
+    }
+    transaction.pragma_update(None, "user_version", FORMATS.len())?;
+    transaction.commit()
+}

@@ -1,0 +1,107 @@
+//! The contract on SQLite, and what only a file can get wrong.
+
+use std::{fs, sync::Arc};
+
+use rusqlite::Connection;
+use tempfile::TempDir;
+
+use super::{Sqlite, TUNING, Tuning};
+use crate::{OpenError, Store, suite};
+
+struct Folder(TempDir, Tuning);
+
+impl Folder {
+    fn new(tuning: Tuning) -> Self {
+        Self(tempfile::tempdir().unwrap(), tuning)
+    }
+
+    fn path(&self) -> std::path::PathBuf {
+        self.0.path().join("test.db")
+    }
+
+    fn refusal(&self) -> OpenError {
+        Sqlite::open(&self.path()).err().expect("it opened")
+    }
+}
+
+impl suite::Backend for Folder {
+    async fn open(&self) -> Arc<dyn Store> {
+        Arc::new(Sqlite::open_tuned(&self.path(), self.1).unwrap())
+    }
+}
+
+suite::contract!(as_shipped, Folder::new(TUNING));
+
+// Sweeps are always under way, every stop is as a crash leaves the index, most keys collide, and reads go to disk.
+suite::contract!(
+    under_strain,
+    Folder::new(Tuning {
+        sweep_at: 40,
+        slice: 3,
+        sweep_at_close: false,
+        key_mask: 0x3_0000_0003,
+        recent_bytes: 600
+    })
+);
+
+#[tokio::test]
+async fn a_second_server_is_kept_off_the_file() {
+    let folder = Folder::new(TUNING);
+    let first = Sqlite::open(&folder.path()).unwrap();
+    assert!(matches!(folder.refusal(), OpenError::InUse(_)));
+    #[cfg(unix)]
+    {
+        let link = folder.0.path().join("link.db");
+        std::os::unix::fs::symlink(folder.path(), &link).unwrap();
+        assert!(matches!(Sqlite::open(&link), Err(OpenError::InUse(_))));
+    }
+    first.close().await;
+    assert!(Sqlite::open(&folder.path()).is_ok());
+}
+
+#[tokio::test]
+async fn a_newer_format_is_refused_and_left_as_it_is() {
+    let folder = Folder::new(TUNING);
+    Sqlite::open(&folder.path()).unwrap().close().await;
+    Connection::open(folder.path()).unwrap().pragma_update(None, "user_version", 999).unwrap();
+    let before = fs::read(folder.path()).unwrap();
+    assert!(matches!(folder.refusal(), OpenError::Newer { found: 999, .. }));
+    assert_eq!(fs::read(folder.path()).unwrap(), before);
+}
+
+#[test]
+fn somebody_elses_file_is_refused_and_left_as_it_is() {
+    let (database, text) = (Folder::new(TUNING), Folder::new(TUNING));
+    Connection::open(database.path()).unwrap().execute_batch("CREATE TABLE users (name)").unwrap();
+    fs::write(text.path(), "listen = 1\n".repeat(100)).unwrap();
+    for folder in [database, text] {
+        let before = fs::read(folder.path()).unwrap();
+        assert!(matches!(folder.refusal(), OpenError::Foreign(_)));
+        assert_eq!(fs::read(folder.path()).unwrap(), before);
+    }
+}
+
+#[tokio::test]
+async fn every_commit_is_synced() {
+    let folder = Folder::new(TUNING);
+    let store = Sqlite::open(&folder.path()).unwrap();
+    let setting =
+        store.write(|batch| batch.log.connection.pragma_query_value(None, "synchronous", |row| row.get(0)));
+    assert_eq!(setting.await, Ok(2));
+}
+
+#[tokio::test]
+async fn a_failed_commit_leaves_no_mark() {
+    let folder = Folder::new(TUNING);
+    let store = Sqlite::open(&folder.path()).unwrap();
+    store.ingest(suite::webhook("a", "1")).await.unwrap();
+    let failed = store.write(|batch| {
+        batch.ingest(suite::webhook("a", "2"))?;
+        batch.log.connection.execute_batch("not SQL")
+    });
+    assert!(failed.await.is_err() && store.write_error().is_some());
+
+    let receipt = store.ingest(suite::webhook("a", "2")).await.unwrap();
+    assert_eq!((receipt.outcome, receipt.seq, receipt.position), (onceward_core::Outcome::New, 2, 2));
+    assert_eq!(store.write_error(), None);
+}

@@ -1,0 +1,93 @@
+//! The `trace` table. A first arrival needs no row here, since the event's own row tells it.
+
+use jiff::Timestamp;
+use onceward_core::{
+    API_SOURCE, Position,
+    trace::{Arrival, Attempt, Authenticity, TraceEntry, TraceKind, TraceResult},
+};
+use rusqlite::{Connection, Result, Row, params, types::FromSqlError};
+
+use super::events::{Log, Summary, timestamp};
+use crate::contract::MAX_TRACE_ENTRIES;
+
+const INSERT: &str = "INSERT INTO trace VALUES
+    (?1, (SELECT coalesce(max(entry), 0) + 1 FROM trace WHERE position = ?1), ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)";
+
+pub(super) fn record_duplicate(
+    connection: &Connection,
+    position: Position,
+    time: Timestamp,
+    arrival: &Arrival,
+) -> Result<()> {
+    let (time, result, none) = (time.as_millisecond(), TraceResult::Duplicate.as_str(), None::<u32>);
+    let values = params![position, time, result, arrival.secret, none, none, none, none, arrival.note];
+    connection.prepare_cached(INSERT)?.execute(values).map(drop)
+}
+
+pub(super) fn record_attempts(
+    connection: &Connection,
+    destination: &str,
+    attempts: &[Attempt],
+) -> Result<()> {
+    let mut insert = connection.prepare_cached(INSERT)?;
+    for Attempt { position, number, time, duration_ms, result, status, cause } in attempts {
+        let (time, result) = (time.as_millisecond(), result.as_str());
+        insert.execute(params![
+            position,
+            time,
+            result,
+            None::<u32>,
+            destination,
+            number,
+            status,
+            duration_ms,
+            cause
+        ])?;
+    }
+    Ok(())
+}
+
+pub(super) fn read(log: Log, event_id: &str) -> Result<Vec<TraceEntry>> {
+    let mut entries = Vec::new();
+    for position in log.index.by_id(log.connection, event_id, MAX_TRACE_ENTRIES)? {
+        if let Some(event) = log.summary(position)?.filter(|event| event.id == event_id) {
+            entries.extend(story(log.connection, &event)?);
+        }
+        entries.drain(..entries.len().saturating_sub(MAX_TRACE_ENTRIES));
+    }
+    Ok(entries)
+}
+
+fn story(connection: &Connection, event: &Summary) -> Result<Vec<TraceEntry>> {
+    let entry = |time, result| {
+        let entry = TraceEntry::new(time, result, event.source.clone(), Some(event.id.clone()));
+        let was_verified = entry.kind == TraceKind::Arrival && &*event.source != API_SOURCE;
+        let (stream, seq, position) = (Some(event.stream.clone()), Some(event.seq), Some(event.position));
+        TraceEntry { stream, seq, position, signature: was_verified.then_some(Authenticity::Valid), ..entry }
+    };
+    let read = |row: &Row| {
+        let result = TraceResult::from_name(row.get_ref(1)?.as_str()?).ok_or(FromSqlError::InvalidType)?;
+        Ok(TraceEntry {
+            secret: row.get(2)?,
+            destination: row.get(3)?,
+            attempt: row.get(4)?,
+            status: row.get(5)?,
+            duration_ms: row.get(6)?,
+            cause: row.get(7)?,
+            ..entry(timestamp(row.get(0)?)?, result)
+        })
+    };
+    let Arrival { secret, note } = event.arrival.clone();
+    let mut entries =
+        vec![TraceEntry { attempt: Some(1), secret, cause: note, ..entry(event.time, TraceResult::New) }];
+    let mut select = connection.prepare_cached(
+        "SELECT time, result, secret, destination,
+                coalesce(attempt, 1 + sum(result = 'duplicate') OVER (ORDER BY entry)), status, duration_ms, cause
+         FROM trace WHERE position = ?1 ORDER BY entry DESC LIMIT ?2",
+    )?;
+    let later = select
+        .query_map(params![event.position, MAX_TRACE_ENTRIES - 1], read)?
+        .collect::<Result<Vec<_>>>()?;
+    entries.extend(later.into_iter().rev());
+    Ok(entries)
+}

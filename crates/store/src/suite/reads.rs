@@ -1,0 +1,65 @@
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use onceward_core::{Filter, Pattern};
+
+use super::{Backend, PLENTY, seqs, webhook};
+use crate::{Cursor, Limit, Scope};
+
+pub async fn pages_keep_to_their_limits(backend: impl Backend) {
+    let store = backend.open().await;
+    for n in 0..10 {
+        store.ingest(webhook("a", &n.to_string())).await.unwrap();
+    }
+    for scope in [Scope::Log(Arc::default()), Scope::Stream("shop:a".into())] {
+        let mut cursor = Cursor::new(store.clone(), scope, 2);
+        let mut read =
+            async |limit| cursor.read(limit).await.map(|page| (seqs(&page), page.next, page.more)).unwrap();
+        assert_eq!(read(Limit { events: 3, ..PLENTY }).await, (vec![3, 4, 5], 5, true));
+        assert_eq!(read(Limit { bytes: 1, ..PLENTY }).await, (vec![6], 6, true));
+        assert_eq!(read(PLENTY).await, (vec![7, 8, 9, 10], 10, false));
+        assert_eq!(read(PLENTY).await, (vec![], 10, false));
+    }
+    let events = store.read_at(vec![2, 9]).await.unwrap();
+    assert_eq!(events.iter().map(|event| &event.content.id).collect::<Vec<_>>(), ["1", "8"]);
+}
+
+pub async fn a_filter_moves_the_cursor_past_what_it_drops(backend: impl Backend) {
+    let store = backend.open().await;
+    for seq in 1..=50 {
+        let mut webhook = webhook("a", &seq.to_string());
+        webhook.content.kind = if [3, 40].contains(&seq) { "order.paid" } else { "other" }.into();
+        store.ingest(webhook).await.unwrap();
+    }
+    let filter = Arc::new(Filter { types: vec![Pattern::new("order.*")], ..Filter::default() });
+    let page = Cursor::new(store.clone(), Scope::Log(filter.clone()), 0).read(PLENTY).await.unwrap();
+    assert_eq!((seqs(&page), page.next), (vec![3, 40], 50));
+    for (before, previous) in [(3, 0), (4, 3), (40, 3), (41, 40)] {
+        assert_eq!(store.previous_seq("shop:a".into(), before, filter.clone()).await, Ok(previous));
+    }
+}
+
+pub async fn followers_see_every_event_once_while_writes_go_on(backend: impl Backend) {
+    let store = backend.open().await;
+    let follow = |scope: Scope, count: usize| {
+        let mut cursor = Cursor::new(store.clone(), scope, 0);
+        tokio::spawn(async move {
+            let mut events = Vec::new();
+            while events.len() < count {
+                events.extend(cursor.next(Limit { events: 7, ..PLENTY }).await.unwrap().events);
+            }
+            events
+        })
+    };
+    let (log, stream) =
+        (follow(Scope::Log(Arc::default()), 400), follow(Scope::Stream("shop:0".into()), 200));
+    let store = &store;
+    let write = |writer: usize| async move {
+        for n in 0..50 {
+            store.ingest(webhook(&(writer % 2).to_string(), &format!("{writer}-{n}"))).await.unwrap();
+        }
+    };
+    join_all((0..8).map(write)).await;
+    assert!(log.await.unwrap().iter().map(|event| event.position).eq(1..=400));
+    assert!(stream.await.unwrap().iter().map(|event| event.seq).eq(1..=200));
+}

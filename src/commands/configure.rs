@@ -1,0 +1,80 @@
+//! `onceward init` and `onceward check`
+
+use std::{
+    env,
+    fs::File,
+    io::{ErrorKind, Write},
+    path::PathBuf,
+};
+
+use anyhow::{Result, anyhow};
+use onceward_server::{Config, DEFAULT_FILE, Origin, Overrides};
+use onceward_signature::Scheme;
+
+use crate::output::{count, say};
+
+#[derive(clap::Args)]
+pub struct Init {
+    /// The file to write. One that exists is never overwritten
+    #[arg(default_value = DEFAULT_FILE)]
+    file: PathBuf,
+    /// The provider of the first source
+    #[arg(long, value_parser = super::scheme_parser(), ignore_case = true, default_value = "stripe")]
+    scheme: &'static Scheme,
+}
+
+#[derive(clap::Args)]
+pub struct Check {
+    /// The configuration [default: onceward.toml]
+    file: Option<PathBuf>,
+    /// The same, as `serve` takes it
+    #[arg(long, short, value_name = "FILE", conflicts_with = "file")]
+    config: Option<PathBuf>,
+}
+
+impl Init {
+    pub fn run(self) -> Result<()> {
+        let (name, usual) = (self.file.display(), &self.scheme.conventions);
+        let text = include_str!("onceward.template.toml")
+            .replace("{scheme}", self.scheme.name)
+            .replace("{id}", &format!("{:?}", usual.id))
+            .replace("{type}", &format!("{:?}", usual.kind))
+            .replace("{stream}", &format!("{:?}", usual.stream));
+        let lines = text
+            .split_inclusive('\n')
+            .filter(|line| self.scheme.signs_time() || !line.starts_with("# tolerance"));
+        let written = File::create_new(&self.file)
+            .and_then(|mut file| file.write_all(lines.collect::<String>().as_bytes()));
+        written.map_err(|error| match error.kind() {
+            ErrorKind::AlreadyExists => anyhow!("{name} is there already; edit it, or name another file"),
+            _ => anyhow!("{name} cannot be written: {error}"),
+        })?;
+        Ok(say!(
+            "Wrote {name}. Put your handler's URL in it, set ONCEWARD_SECRET, and run `onceward check`."
+        )?)
+    }
+}
+
+impl Check {
+    pub fn run(self) -> Result<()> {
+        let file = self.file.or(self.config).unwrap_or_else(|| DEFAULT_FILE.into());
+        let overrides = Overrides { port: env::var("PORT").ok(), ..Overrides::default() };
+        let Config { locations, sources, destinations, .. } =
+            Config::load(&Origin::File(file.clone()), &overrides)?;
+        say!(
+            "{} is valid: {}, {}.",
+            file.display(),
+            count(sources.len(), "source"),
+            count(destinations.len(), "destination")
+        )?;
+        say!("  store     {}", locations.store.display())?;
+        for source in sources {
+            say!("  receives  {} at http://{}/in/{}", source.scheme().name, locations.listen, source.name)?;
+        }
+        for destination in destinations {
+            let sources = destination.policy.filter.sources.join(", ");
+            say!("  delivers  {sources} to {} at {}", destination.name, destination.target.origin)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,118 @@
+//! `onceward retry`, `skip`, `pause` and `resume`
+
+use std::io::{self, IsTerminal};
+
+use anyhow::{Result, bail, ensure};
+use onceward_core::wire::{Affected, Mend};
+use reqwest::Method;
+
+use crate::{
+    client::Remote,
+    exit::Usage,
+    output::{count, say},
+};
+
+#[derive(clap::Args)]
+pub struct Target {
+    /// The destination's name
+    #[arg(long, short, value_name = "NAME")]
+    destination: String,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(clap::Args)]
+pub struct Streams {
+    /// One failing stream
+    #[arg(long, required_unless_present = "all", conflicts_with = "all")]
+    stream: Option<String>,
+    /// Every failing stream
+    #[arg(long)]
+    all: bool,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(clap::Args)]
+pub struct Skip {
+    /// Do not ask before skipping in every stream
+    #[arg(long, short)]
+    yes: bool,
+    #[command(flatten)]
+    streams: Streams,
+}
+
+impl Target {
+    pub async fn pause(&self) -> Result<()> {
+        let told = |changed| if changed > 0 { "is paused; its events wait" } else { "was paused already" };
+        self.order("pause", None, |changed| format!("{} {}.", self.destination, told(changed)))
+            .await
+            .map(drop)
+    }
+
+    pub async fn resume(&self) -> Result<()> {
+        let told = |changed| if changed > 0 { "is running again" } else { "was not paused" };
+        self.order("resume", None, |changed| format!("{} {}.", self.destination, told(changed)))
+            .await
+            .map(drop)
+    }
+
+    async fn order(
+        &self,
+        command: &str,
+        mend: Option<Mend>,
+        tell: impl FnOnce(usize) -> String,
+    ) -> Result<usize> {
+        let client = self.remote.connect()?;
+        let request = client.request(Method::POST, &["destinations", &self.destination, command]);
+        let request = if let Some(mend) = mend { request.json(&mend) } else { request };
+        Ok(client
+            .call_and_print(request, |answer: &Affected| say!("{}", tell(answer.affected)))
+            .await?
+            .affected)
+    }
+}
+
+impl Streams {
+    pub async fn retry(&self) -> Result<()> {
+        self.order("retry", |streams| format!("Trying {} again.", count(streams, "stream"))).await
+    }
+
+    async fn order(&self, command: &str, tell: impl FnOnce(usize) -> String) -> Result<()> {
+        let affected = self
+            .target
+            .order(command, Some(Mend { stream: self.stream.clone(), all: self.all }), tell)
+            .await?;
+        ensure!(
+            self.all || affected > 0,
+            "that stream is not failing there; `onceward stuck` lists those that are"
+        );
+        Ok(())
+    }
+}
+
+impl Skip {
+    pub async fn run(&self) -> Result<()> {
+        if self.streams.all && !self.yes {
+            confirm(&format!(
+                "{} will not get the failing event of any stream.",
+                self.streams.target.destination
+            ))?;
+        }
+        self.streams
+            .order("skip", |events| {
+                format!("Skipped {}, kept in the log as dead letters.", count(events, "event"))
+            })
+            .await
+    }
+}
+
+fn confirm(consequence: &str) -> Result<()> {
+    if !io::stdin().is_terminal() {
+        bail!(Usage(format!("{consequence} Add --yes if that is what you want")));
+    }
+    eprint!("{consequence} Go on? [y/N] ");
+    let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
+    ensure!(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()), "nothing was changed");
+    Ok(())
+}

@@ -1,0 +1,13 @@
+pub mod configure;
+pub mod mend;
+pub mod send;
+pub mod serve;
+pub mod status;
+pub mod tail;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use onceward_signature::{SCHEMES, Scheme};
+
+fn scheme_parser() -> impl TypedValueParser<Value = &'static Scheme> {
+    PossibleValuesParser::new(SCHEMES.map(|scheme| scheme.name)).try_map(|name| Scheme::named(&name))
+}

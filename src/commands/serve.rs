@@ -1,0 +1,79 @@
+//! `onceward serve`
+
+use std::{
+    env,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Result, bail};
+use onceward_server::{DEFAULT_FILE, Gateway, Origin, Overrides};
+use onceward_signature::Scheme;
+
+use crate::{
+    logging,
+    signals::{Order, Signals},
+};
+
+#[derive(clap::Args)]
+pub struct Serve {
+    /// The configuration [default: onceward.toml, if there is one]
+    #[arg(long, short, value_name = "FILE", conflicts_with = "scheme")]
+    config: Option<PathBuf>,
+    /// The address to listen on [default: 127.0.0.1:7420, or 0.0.0.0:$PORT]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
+    /// The store's file [default: onceward.db]
+    #[arg(long, value_name = "FILE")]
+    store: Option<PathBuf>,
+    /// With no configuration: receive this provider at /in/SCHEME, with the secret in ONCEWARD_SECRET
+    #[arg(long, value_parser = super::scheme_parser(), ignore_case = true)]
+    scheme: Option<&'static Scheme>,
+    /// Deliver to this handler, signed again with the same scheme and secret
+    #[arg(long, value_name = "URL", requires = "scheme")]
+    forward: Option<String>,
+    /// Where a new handler starts, when the store already holds events
+    #[arg(long, value_parser = ["beginning", "now"], requires = "forward")]
+    start: Option<String>,
+    #[arg(long, value_name = "FORMAT", env = "ONCEWARD_LOG_FORMAT", default_value = "text")]
+    log_format: logging::Format,
+    /// error, warn, info or debug
+    #[arg(long, value_name = "LEVEL", env = "ONCEWARD_LOG_LEVEL", default_value = "info")]
+    log_level: tracing::Level,
+}
+
+impl Serve {
+    pub async fn run(self) -> Result<()> {
+        let _log = logging::start(self.log_format, self.log_level);
+        let mut signals = Signals::listen()?;
+        // The usual soft limit of 1,024 is below what the connections of one busy gateway need.
+        _ = rlimit::increase_nofile_limit(u64::MAX);
+
+        let origin = match (self.scheme, self.config) {
+            (Some(scheme), _) => {
+                if Path::new(DEFAULT_FILE).exists() {
+                    tracing::warn!("{DEFAULT_FILE} is not read, because --scheme is given");
+                }
+                Origin::Flags { scheme: scheme.name.to_owned(), forward: self.forward, start: self.start }
+            }
+            (None, config) => config.map_or(Origin::Default, Origin::File),
+        };
+        let overrides = Overrides { listen: self.listen, port: env::var("PORT").ok(), store: self.store };
+        let mut gateway = Gateway::start(origin, overrides).await?;
+        while signals.next().await == Order::Reload {
+            match gateway.reload().await {
+                Ok(()) => tracing::info!("reloaded"),
+                Err(error) => {
+                    tracing::error!("not reloaded, so the configuration from before runs on: {error}")
+                }
+            }
+        }
+
+        tracing::info!("stopping once the requests and deliveries under way are finished");
+        let insist = async { while signals.next().await != Order::Stop {} };
+        tokio::select! {
+            () = gateway.stop() => tracing::info!("stopped"),
+            () = insist => bail!("stopped at once; deliveries that were under way are sent again after the next start"),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,67 @@
+//! The command line: parse, call, print.
+
+mod client;
+mod commands;
+mod exit;
+mod logging;
+mod output;
+mod signals;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use commands::{configure, mend, send, serve, status, tail};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Makes events take effect once and in order, and proves it.
+#[derive(Parser)]
+#[command(version, max_term_width = 110)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the gateway
+    Serve(serve::Serve),
+    /// Sign a file as a provider would, send it, and print the answer
+    Send(send::Send),
+    /// Write a commented configuration
+    Init(configure::Init),
+    /// Check a configuration and its secrets
+    Check(configure::Check),
+    /// Show the running gateway's sources and destinations
+    Status(client::Remote),
+    /// Print the latest events, and follow the log
+    Tail(tail::Tail),
+    /// List what waits, why, and the command that releases it
+    Stuck(client::Remote),
+    /// Try failing streams again now, with a fresh retry schedule
+    Retry(mend::Streams),
+    /// Give up the event that a stream is stuck at, so that the stream goes on
+    Skip(mend::Skip),
+    /// Stop sending to a destination; its events wait
+    Pause(mend::Target),
+    /// Send to a paused destination again
+    Resume(mend::Target),
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    exit::report(match Cli::parse().command {
+        Command::Serve(serve) => serve.run().await,
+        Command::Send(send) => send.run().await,
+        Command::Init(init) => init.run(),
+        Command::Check(check) => check.run(),
+        Command::Status(remote) => status::status(&remote).await,
+        Command::Tail(tail) => tail.run().await,
+        Command::Stuck(remote) => status::stuck(&remote).await,
+        Command::Retry(streams) => streams.retry().await,
+        Command::Skip(skip) => skip.run().await,
+        Command::Pause(target) => target.pause().await,
+        Command::Resume(target) => target.resume().await,
+    })
+}
