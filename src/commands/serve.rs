@@ -36,7 +36,7 @@ pub struct Serve {
     start: Option<String>,
     #[arg(long, value_name = "FORMAT", env = "ONCEWARD_LOG_FORMAT", default_value = "text")]
     log_format: logging::Format,
-    /// error, warn, info or debug
+    /// error, warn or info
     #[arg(long, value_name = "LEVEL", env = "ONCEWARD_LOG_LEVEL", default_value = "info")]
     log_level: tracing::Level,
 }

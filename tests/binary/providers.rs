@@ -9,8 +9,8 @@ use serde_json::{Value, json, value::RawValue};
 
 use crate::support::{Answer, Delivery, Folder, Gateway, Handler, Printed, SECRET, SHOP, destination, sign};
 
-fn sdks() -> PathBuf {
-    let folder = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("tests/sdks");
+fn checkout() -> PathBuf {
+    let folder = PathBuf::from(env!("CARGO_MANIFEST_DIR"));
     assert!(folder.join("node_modules").exists(), "the providers' SDKs are not installed; run scripts/test");
     folder
 }
@@ -23,7 +23,8 @@ fn github_payloads() -> Vec<(String, String)> {
         examples: Vec<Box<RawValue>>,
     }
     let index =
-        fs::read(sdks().join("node_modules/@octokit/webhooks-examples/api.github.com/index.json")).unwrap();
+        fs::read(checkout().join("node_modules/@octokit/webhooks-examples/api.github.com/index.json"))
+            .unwrap();
     let kinds: Vec<Kind> = serde_json::from_slice(&index).unwrap();
     kinds
         .iter()
@@ -40,8 +41,10 @@ async fn sdk_verdicts(scheme: &str, secret: &str, deliveries: &[Delivery]) -> Ve
     let folder = Folder::new();
     folder.write("deliveries", deliveries.iter().map(line).collect::<String>());
     let input = Stdio::from(fs::File::open(folder.path("deliveries")).unwrap());
-    let printed =
-        Printed::by(tokio::process::Command::new("node").arg(sdks().join("verify.mjs")).stdin(input)).await;
+    let printed = Printed::by(
+        tokio::process::Command::new("node").arg(checkout().join("tests/sdks/verify.mjs")).stdin(input),
+    )
+    .await;
     printed.says(0, "").out.lines().map(str::to_owned).collect()
 }
 

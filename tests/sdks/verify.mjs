@@ -8,7 +8,8 @@ import Stripe from "stripe";
 /** @type {Record<string, (secret: string, headers: Record<string, string>, body: Buffer) => unknown>} */
 const verifiers = {
   standard: (secret, headers, body) => new Webhook(secret).verify(body, headers),
-  stripe: (secret, headers, body) => Stripe.webhooks.constructEvent(body, headers["stripe-signature"], secret),
+  stripe: (secret, headers, body) =>
+    Stripe.webhooks.constructEvent(body, headers["stripe-signature"], secret),
   github: async (secret, headers, body) => {
     if (!(await verifyGitHub(secret, body.toString(), headers["x-hub-signature-256"]))) {
       throw new Error("the signature does not match");

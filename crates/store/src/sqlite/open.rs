@@ -83,7 +83,7 @@ fn identify(connection: &Connection) -> rusqlite::Result<(i32, usize, usize)> {
 
 fn prepare(connection: &mut Connection, version: usize) -> rusqlite::Result<()> {
     connection.execute_batch(
-        "PRAGMA page_size = 16384;
+        "PRAGMA page_size = 8192; -- with larger ones, an event of 8 KB leaves half of its page empty
          PRAGMA journal_mode = WAL;
          PRAGMA synchronous = FULL;
          PRAGMA fullfsync = ON; -- macOS does not reach the medium without it

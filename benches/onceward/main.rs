@@ -1,0 +1,59 @@
+//! `cargo bench [-- [--rounds N] [WORD…]]` runs each measurement whose title holds every word.
+//!
+//! Everything runs on loopback, and each figure is a ratio to a baseline measured in the same round.
+
+mod api;
+mod baselines;
+mod load;
+mod report;
+mod server;
+mod sink;
+mod webhooks;
+mod workload;
+
+use clap::Parser;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[derive(Parser)]
+struct Options {
+    /// Only measurements whose titles hold all of these
+    words: Vec<String>,
+    /// Each figure is the median of this many
+    #[arg(long, default_value = "3")]
+    rounds: usize,
+    /// Multiplies the number of events
+    #[arg(long, default_value = "1")]
+    scale: f64,
+    /// Cargo passes it.
+    #[arg(long, hide = true)]
+    bench: bool,
+    /// Runs a baseline, in a process of its own like the gateway.
+    #[arg(long, hide = true)]
+    serve: Option<baselines::Baseline>,
+}
+
+impl Options {
+    fn wants(&self, title: &str) -> bool {
+        self.words.iter().all(|word| title.contains(word))
+    }
+
+    fn events(&self, usual: usize) -> usize {
+        (usual as f64 * self.scale) as usize
+    }
+}
+
+fn main() {
+    let options = Options::parse();
+    if let Some(baseline) = options.serve {
+        return baseline.serve();
+    }
+    report::machine();
+    // One thread for the load and the sink together, so that they take as little from the server as they can.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    tokio::task::LocalSet::new().block_on(&runtime, async {
+        webhooks::run(&options).await;
+        api::run(&options).await;
+    });
+}

@@ -1,0 +1,91 @@
+//! Signed webhooks, stored and delivered, beside the ceiling and the usual inbox.
+
+use std::{rc::Rc, time::Duration};
+
+use crate::{
+    Options,
+    baselines::Baseline,
+    load::{self, CONNECTIONS, Request},
+    report::{Series, Table, against},
+    server::{Server, config},
+    sink::Sink,
+    workload::{self, Streams},
+};
+
+/// With 1 KB events.
+const TIMES_THE_USUAL_INBOX: f64 = 3.0;
+const DELIVERED_SHARE_OF_CEILING: f64 = 0.30;
+
+#[derive(Default)]
+struct Measured {
+    rate: Series,
+    p99_ms: Series,
+    megabytes: Series,
+}
+
+pub async fn run(options: &Options) {
+    let mut table = Table::new(&[
+        "Webhooks",
+        "Onceward",
+        "Ceiling",
+        "Of the ceiling",
+        "Usual inbox",
+        "Times the inbox",
+        "p99 answer",
+        "Peak memory",
+    ]);
+    for (kilobytes, events) in [(1, 300_000), (8, 100_000)] {
+        for streams in [Streams::Shared(1024), Streams::OneEach] {
+            for (work, delivers) in [("stored", false), ("delivered", true)] {
+                let title = format!("{kilobytes} KB {work}, {}", streams.title());
+                if !options.wants(&format!("webhooks {title}")) {
+                    continue;
+                }
+                let requests = workload::webhooks(options.events(events), kilobytes << 10, streams).into();
+                let (mut ours, mut ceiling, mut inbox) = <(Measured, Measured, Measured)>::default();
+                for _ in 0..options.rounds {
+                    ceiling.measure(Some(Baseline::Ceiling), &requests, delivers).await;
+                    ours.measure(None, &requests, delivers).await;
+                    if !delivers {
+                        inbox.measure(Some(Baseline::UsualInbox), &requests, false).await;
+                    }
+                }
+                let (share, times) = (ours.rate.over(&ceiling.rate), ours.rate.over(&inbox.rate));
+                let target = |applies: bool, target| (applies && kilobytes == 1).then_some(target);
+                let if_stored = |cell: String| if delivers { String::new() } else { cell };
+                table.row(&[
+                    title,
+                    ours.rate.rate(),
+                    ceiling.rate.rate(),
+                    against(
+                        format!("{:.0}%", share * 100.0),
+                        share,
+                        target(delivers, DELIVERED_SHARE_OF_CEILING),
+                    ),
+                    if_stored(inbox.rate.rate()),
+                    if_stored(against(format!("{times:.1}"), times, target(true, TIMES_THE_USUAL_INBOX))),
+                    format!("{:.1} ms", ours.p99_ms.median()),
+                    format!("{:.0} MB", ours.megabytes.median()),
+                ]);
+            }
+        }
+    }
+}
+
+impl Measured {
+    /// The gateway takes every request, so that its index sweeps and checkpoints are in the figure.
+    async fn measure(&mut self, baseline: Option<Baseline>, requests: &Rc<[Request]>, delivers: bool) {
+        let mut sink = Sink::start().await;
+        let config = config(delivers.then_some(&sink.url));
+        let (server, seconds) = match baseline {
+            Some(baseline) => (Server::baseline(baseline, &config).await, 3),
+            None => (Server::gateway(&config).await, 900),
+        };
+        let run = load::send(server.address, requests, CONNECTIONS, Duration::from_secs(seconds)).await;
+        sink.received(if delivers { run.requests } else { 0 }).await;
+        self.rate.push(run.requests as f64 / run.started.elapsed().as_secs_f64());
+        self.p99_ms.push(run.p99.as_secs_f64() * 1000.0);
+        self.megabytes.push(server.peak_megabytes().unwrap_or(f64::NAN));
+        server.stop().await;
+    }
+}
