@@ -37,6 +37,8 @@ enum Command {
     Status(client::Remote),
     /// Print the latest events, and follow the log
     Tail(tail::Tail),
+    /// Show an event's arrivals and deliveries, or the latest refused requests
+    Trace(status::Trace),
     /// List what waits, why, and the command that releases it
     Stuck(client::Remote),
     /// Try failing streams again now, with a fresh retry schedule
@@ -58,6 +60,7 @@ async fn main() -> ExitCode {
         Command::Check(check) => check.run(),
         Command::Status(remote) => status::status(&remote).await,
         Command::Tail(tail) => tail.run().await,
+        Command::Trace(trace) => trace.run().await,
         Command::Stuck(remote) => status::stuck(&remote).await,
         Command::Retry(streams) => streams.retry().await,
         Command::Skip(skip) => skip.run().await,

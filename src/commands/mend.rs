@@ -22,12 +22,13 @@ pub struct Target {
 }
 
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("which").required(true))]
 pub struct Streams {
     /// One failing stream
-    #[arg(long, required_unless_present = "all", conflicts_with = "all")]
+    #[arg(long, group = "which")]
     stream: Option<String>,
     /// Every failing stream
-    #[arg(long)]
+    #[arg(long, group = "which")]
     all: bool,
     #[command(flatten)]
     target: Target,
@@ -101,7 +102,7 @@ impl Skip {
         }
         self.streams
             .order("skip", |events| {
-                format!("Skipped {}, kept in the log as dead letters.", count(events, "event"))
+                format!("Giving up {}, unless an attempt that is under way succeeds.", count(events, "event"))
             })
             .await
     }

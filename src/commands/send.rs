@@ -60,6 +60,10 @@ impl Send {
                 Usage(format!("{name} has the {flag} in the body; put it in the file, and drop --{flag}"))
             );
         }
+        ensure!(
+            self.timestamp.is_none() || self.scheme.signs_time(),
+            Usage(format!("{} signs no time; drop --timestamp", self.scheme.name))
+        );
         let body = read(&self.file)
             .map_err(|error| Usage(format!("{} cannot be read: {error}", self.file.display())))?;
 

@@ -1,9 +1,9 @@
-//! `onceward status` and `onceward stuck`
+//! `onceward status`, `stuck` and `trace`
 
 use std::io;
 
 use anyhow::Result;
-use onceward_core::wire::{Status, StuckKind, StuckList};
+use onceward_core::wire::{Attempts, Status, StuckKind, StuckList};
 use reqwest::Method;
 
 use crate::{
@@ -13,6 +13,25 @@ use crate::{
 
 /// More than a person reads; `--json` has the rest.
 const STUCK_SHOWN: usize = 20;
+
+#[derive(clap::Args)]
+pub struct Trace {
+    /// The event's own id. Without one, the latest refused requests are shown
+    event_id: Option<String>,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+impl Trace {
+    pub async fn run(&self) -> Result<()> {
+        let client = self.remote.connect()?;
+        let request = match &self.event_id {
+            Some(id) => client.request(Method::GET, &["attempts"]).query(&[("event_id", id)]),
+            None => client.request(Method::GET, &["refusals"]),
+        };
+        client.call_and_print(request, show_trace).await.map(drop)
+    }
+}
 
 pub async fn status(remote: &Remote) -> Result<()> {
     let client = remote.connect()?;
@@ -25,7 +44,8 @@ pub async fn stuck(remote: &Remote) -> Result<()> {
 }
 
 fn show_status(status: &Status) -> io::Result<()> {
-    let Status { version, epoch, position, started, store_error, sources, destinations } = status;
+    let Status { version, epoch, position, started, store_error, reload_error, sources, destinations } =
+        status;
     say!(
         "Onceward {version}, up {}, {} in the log (epoch {epoch})",
         span_from_now(*started),
@@ -33,6 +53,9 @@ fn show_status(status: &Status) -> io::Result<()> {
     )?;
     if let Some(error) = store_error {
         say!("{BAD}Not storing:{BAD:#} {error}")?;
+    }
+    if let Some(error) = reload_error {
+        say!("{BAD}Not reloaded:{BAD:#} {}", printable(error))?;
     }
     if !sources.is_empty() {
         say!()?;
@@ -79,6 +102,13 @@ fn show_stuck(list: &StuckList) -> io::Result<()> {
     for row in list.stuck.iter().take(STUCK_SHOWN) {
         let state = match (row.kind, row.retry_at) {
             (StuckKind::Paused, _) => "paused".to_owned(),
+            _ if list
+                .stuck
+                .iter()
+                .any(|it| it.kind == StuckKind::Paused && it.destination == row.destination) =>
+            {
+                "failed, and behind the pause".to_owned()
+            }
             (_, Some(time)) if time > jiff::Timestamp::now() => {
                 format!("retrying in {}", span_from_now(time))
             }
@@ -98,6 +128,9 @@ fn show_stuck(list: &StuckList) -> io::Result<()> {
             span_from_now(row.since),
             attempts.unwrap_or_default()
         )?;
+        if let Some(id) = &row.event_id {
+            say!("  {FAINT}event{FAINT:#}  {}", printable(id))?;
+        }
         say!(
             "  {FAINT}cause{FAINT:#}  {}\n  {FAINT}mend{FAINT:#}   {}\n",
             printable(&row.cause),
@@ -111,4 +144,23 @@ fn show_stuck(list: &StuckList) -> io::Result<()> {
         )?;
     }
     Ok(())
+}
+
+fn show_trace(Attempts { attempts }: &Attempts) -> io::Result<()> {
+    if attempts.is_empty() {
+        return say!("There is nothing in the trace.");
+    }
+    let rows = attempts.iter().map(|entry| {
+        [
+            format!("{:.3}", entry.time),
+            entry
+                .destination
+                .as_ref()
+                .map_or_else(|| format!("from {}", entry.source), |name| format!("to {name}")),
+            entry.attempt.map(|number| number.to_string()).unwrap_or_default(),
+            entry.result.as_str().to_owned(),
+            entry.cause.clone().unwrap_or_default(),
+        ]
+    });
+    table(["time", "way", "attempt", "result", "cause"], rows)
 }

@@ -105,6 +105,10 @@ async fn a_failing_stream_is_held_alone_and_released_in_order() {
     assert_eq!(handler.ids(3).await, ["bad", "bad", "other"]);
 
     gateway.run(&["stuck"]).await.says(0, "onceward retry --destination app --stream='shop:o 1'");
+    gateway
+        .run(&["trace", stuck["event_id"].as_str().unwrap()])
+        .await
+        .says(0, "to app     2        failed  status 500");
     mended.store(true, SeqCst);
     gateway.run(&["retry", "--destination", "app", "--stream=shop:o2"]).await.says(1, "not failing");
     gateway.run(&["retry", "--destination", "app", "--stream=shop:o 1"]).await.says(0, "1 stream");

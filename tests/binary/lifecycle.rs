@@ -57,6 +57,11 @@ async fn a_reload_takes_a_good_file_and_survives_a_bad_one() {
         gateway.logged("not reloaded", 1).await["message"].as_str().unwrap().contains("onceward.toml:3:1")
     );
     gateway.order("e2", "o1", "shipped").await;
+    gateway.folder.write("onceward.toml", "store = 'onceward.db'\nnot TOML");
+    Printed::by(gateway.folder.command(&["status", "--url", &gateway.url]).env_remove("ONCEWARD_TOKEN"))
+        .await
+        .says(2, "no admin token");
+    gateway.run(&["status"]).await.says(0, "Not reloaded: onceward.toml:3:1");
 
     gateway.folder.write("onceward.toml", format!("{SHOP}{}", destination("app", &handler.url, "")));
     gateway.signal(Signal::HUP);
@@ -170,4 +175,18 @@ async fn a_full_disk_is_answered_with_503_and_loses_nothing() {
     assert_eq!(send(stored).await.ok()["seq"], stored + 1);
     assert_eq!(handler.ids(stored + 1).await, Vec::from_iter((0..=stored).map(|n| n.to_string())));
     assert_eq!(Gateway::start_in(&gateway.end(Signal::KILL).await).await.whole_log().await.len(), stored + 1);
+}
+
+#[tokio::test]
+async fn a_wider_filter_does_not_go_back_to_events_that_were_passed_over() {
+    let handler = Handler::accepting().await;
+    let config = |types| format!("{SHOP}{}", destination("app", &handler.url, types));
+    let gateway = Gateway::start(&config("types = 'paid'")).await;
+    gateway.order("old", "o1", "shipped").await;
+    gateway.settled().await;
+    let folder = gateway.end(Signal::TERM).await;
+    folder.write("onceward.toml", config(""));
+    let gateway = Gateway::start_in(&folder).await;
+    gateway.order("new", "o1", "shipped").await;
+    assert_eq!(handler.ids(1).await, ["new"]);
 }

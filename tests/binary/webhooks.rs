@@ -133,6 +133,7 @@ async fn githubs_form_encoding_gives_the_same_facts() {
 async fn the_size_limit_is_exact_and_its_refusal_reaches_the_sender() {
     let gateway = Gateway::start(SHOP).await;
     Answer::to(gateway.shop_request(vec![b'x'; (25 << 20) + 1])).await.problem(413, "too_large");
+    gateway.run(&["trace"]).await.says(0, "over 25 MiB");
     assert_eq!(Answer::to(gateway.shop_request(vec![b'x'; 25 << 20])).await.ok()["position"], 1);
 }
 

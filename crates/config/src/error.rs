@@ -32,6 +32,16 @@ pub(crate) fn reword(message: &str) -> String {
         choice("value")
     } else if message.starts_with("missing field") {
         quoted.first().map(|key| format!("`{key}` is missing; add it to this section"))
+    } else if message.starts_with("invalid type: integer") && message.ends_with("a string") {
+        Some(
+            r#"wrong kind of value; write text in quotes, and give a duration its unit, as in "15s""#
+                .to_owned(),
+        )
+    } else if message.starts_with("invalid type: map") && message.ends_with("a string") {
+        Some(
+            "a table stands where text belongs; check the section's name and the number of its brackets"
+                .to_owned(),
+        )
     } else if message.starts_with("invalid type") || message.starts_with("invalid value") {
         message
             .rsplit_once(", expected ")

@@ -53,6 +53,12 @@ impl File {
         T::deserialize(document).map_err(|error| self.error(span(&error), error::reword(error.message())))
     }
 
+    /// Passes over lines that are not TOML.
+    pub fn parse_leniently<T: DeserializeOwned>(&self) -> Result<T, ConfigError> {
+        T::deserialize(toml::Deserializer::from(toml::de::DeTable::parse_recoverable(&self.text).0))
+            .or_else(|_| self.parse())
+    }
+
     /// `message` gives the cause, then the mend.
     pub fn error(&self, span: Range<usize>, message: impl ToString) -> ConfigError {
         let (line, column) = self.locate(span.start);
@@ -82,7 +88,9 @@ impl File {
     /// Follows `env:NAME` and `file:PATH`; anything else stands for itself.
     pub fn resolve(&self, text: &str) -> Result<String, String> {
         let (origin, value) = if let Some(name) = text.strip_prefix("env:").map(str::trim) {
-            let origin = format!("the environment variable {name}");
+            // A secret may have been pasted where its variable's name belongs.
+            let is_name = name.len() < 16 || is_variable_name(name);
+            let origin = format!("the environment variable {}", if is_name { name } else { "named there" });
             let value =
                 env::var(name).map_err(|_| format!("{origin} is not set; export it before you start"))?;
             (origin, value)
@@ -90,6 +98,8 @@ impl File {
             let origin = format!("the file {}", path.display());
             let value = read_text(&path).map_err(|error| format!("{origin} cannot be read: {error}"))?;
             (origin, value)
+        } else if looks_like_a_reference(text) {
+            return Err("this looks like a variable or a file, and would be taken as it stands; write \"env:NAME\" or \"file:PATH\"".into());
         } else {
             return Ok(text.to_owned());
         };
@@ -112,4 +122,16 @@ impl File {
             duration => Ok(duration),
         })
     }
+}
+
+fn is_variable_name(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_uppercase())
+        && text.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_')
+}
+
+/// `$NAME`, `${NAME}`, `%NAME%` or `ENV:NAME` would make a key that anyone can guess.
+fn looks_like_a_reference(text: &str) -> bool {
+    let prefix = text.split_once(':').map(|(prefix, _)| prefix.trim().to_lowercase());
+    matches!(prefix.as_deref(), Some("env" | "file"))
+        || (text.starts_with(['$', '%']) && is_variable_name(text.trim_matches(['$', '%', '{', '}'])))
 }

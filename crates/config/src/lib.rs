@@ -5,11 +5,13 @@
 mod error;
 mod file;
 mod list;
+mod secrets;
 mod values;
 
 pub use error::ConfigError;
 pub use file::{File, read_text};
 pub use list::List;
+pub use secrets::Secrets;
 pub use toml::{Spanned, Table};
 pub use values::{parse_duration, parse_http_url};
 

@@ -59,5 +59,9 @@ fn a_secret_file_is_found_beside_the_file_and_trimmed() {
     }
     fs::write(folder.path().join("key"), "\n").unwrap();
     assert!(file.resolve("file:key").unwrap_err().contains("is empty"));
+    for slip in ["$SECRET", "${APP_SECRET}", "%SECRET%", "ENV:SECRET"] {
+        assert!(file.resolve(slip).unwrap_err().contains("env:NAME"), "{slip}");
+    }
+    assert!(!file.resolve("env:whsec_pasted_by_mistake").unwrap_err().contains("pasted"));
     assert!(file.resolve("env:ONCEWARD_NEVER_SET").unwrap_err().contains("ONCEWARD_NEVER_SET is not set"));
 }

@@ -34,9 +34,19 @@ impl Filter {
         self.passes_names(&event.source, &event.stream, &event.content.kind)
     }
 
+    pub fn takes_source(&self, source: &str) -> bool {
+        self.sources.is_empty() || self.sources.iter().any(|wanted| wanted == source)
+    }
+
+    /// Makes `issues` pass `issues.opened` too, for providers whose own docs name the first word alone.
+    pub fn cover_refinements(&mut self) {
+        let bare = self.types.iter().filter(|pattern| !pattern.0.contains('.'));
+        self.types.extend(bare.map(|pattern| Pattern(format!("{}.*", pattern.0))).collect::<Vec<_>>());
+    }
+
     /// Lets a store decide before it loads a body.
     pub fn passes_names(&self, source: &str, stream: &str, kind: &str) -> bool {
-        (self.sources.is_empty() || self.sources.iter().any(|wanted| wanted == source))
+        self.takes_source(source)
             && stream.starts_with(&self.stream_prefix)
             && (self.types.is_empty() || self.types.iter().any(|pattern| pattern.matches(kind)))
     }

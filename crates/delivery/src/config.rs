@@ -106,17 +106,18 @@ impl DestinationConfig {
                 }),
             }
         })?;
-        let Some(types) = &self.types else { return Ok(Filter { sources, ..Filter::default() }) };
-        let mut types = file.check(types, |List(types)| match types.is_empty() {
-            true => Err("`types` is empty; list the types to deliver, or remove it to deliver all"),
-            false => Ok(types.clone()),
-        })?;
-        if known.iter().any(|source| source.refines_types && sources.iter().any(|name| name == source.name)) {
-            types.extend(
-                types.clone().iter().filter(|kind| !kind.contains('.')).map(|event| format!("{event}.*")),
-            );
+        let types = self.types.as_ref().map(|types| {
+            file.check(types, |List(types)| match types.is_empty() {
+                true => Err("`types` is empty; list the types to deliver, or remove it to deliver all"),
+                false => Ok(types.iter().map(Pattern::new).collect()),
+            })
+        });
+        let mut filter =
+            Filter { sources, types: types.transpose()?.unwrap_or_default(), ..Filter::default() };
+        if known.iter().any(|source| source.refines_types && filter.takes_source(source.name)) {
+            filter.cover_refinements();
         }
-        Ok(Filter { sources, types: types.into_iter().map(Pattern::new).collect(), ..Filter::default() })
+        Ok(filter)
     }
 }
 

@@ -63,6 +63,7 @@ impl Driver {
     }
 
     pub fn reconfigure(&mut self, destination: Arc<Destination>) {
+        self.scheduler.save_cursor();
         self.scheduler.set_policy(destination.policy.clone());
         self.filter = Arc::new(destination.policy.filter.clone());
         self.destination = destination;
@@ -102,6 +103,7 @@ impl Driver {
 
     async fn drain(&mut self) {
         self.scan.iter().for_each(AbortHandle::abort);
+        self.scheduler.save_cursor();
         self.start_save();
         while let Some(done) = self.tasks.join_next().await {
             self.finish(done);
@@ -176,7 +178,7 @@ impl Driver {
                     self.scheduler.handle_events(page);
                 }
             }
-            Ok(Done::Read(stream, page)) => self.scheduler.handle_backlog(stream, page),
+            Ok(Done::Read(stream, page)) => self.scheduler.handle_backlog(Timestamp::now(), stream, page),
             Ok(Done::Sent(event, attempt, report)) => self.settle(&event, attempt, report),
             Ok(Done::Saved) => self.saving = false,
             Err(error) => assert!(error.is_cancelled(), "{error}"),
@@ -190,20 +192,23 @@ impl Driver {
             Reply::Failed { cause, .. } | Reply::Gone { cause } => cause.clone(),
         };
         let (destination, stream, seq) = (&*self.destination.name, &*event.stream, event.seq);
-        let next = match self.scheduler.handle_report(now, event.stream.clone(), report) {
+        let id = &*event.content.id;
+        let warn = |next: &str, omitted: Option<u64>| {
+            tracing::warn!(destination, stream, seq, id, attempt, cause, omitted, "not delivered: {next}");
+        };
+        // What needs a person is never left out of the log.
+        match self.scheduler.handle_report(now, event.stream.clone(), report) {
             Settled::Delivered => {
                 let log = |omitted| tracing::info!(destination, stream, seq, attempt, omitted, "delivered");
-                return self.delivered_lines.admit(now, log);
+                self.delivered_lines.admit(now, log);
             }
-            Settled::RetryAt(time) => format!("trying again at {time:.0}"),
-            Settled::Held => "out of retries, so the stream is held; see `onceward stuck`".to_owned(),
-            Settled::Skipped => "given up as a dead letter, and the stream goes on".to_owned(),
-            Settled::Paused => "the destination is paused; see `onceward stuck`".to_owned(),
-        };
-        let log = |omitted| {
-            tracing::warn!(destination, stream, seq, attempt, cause, omitted, "not delivered: {next}")
-        };
-        self.failed_lines.admit(now, log);
+            Settled::RetryAt(time) => {
+                self.failed_lines.admit(now, |omitted| warn(&format!("trying again at {time:.0}"), omitted))
+            }
+            Settled::Held => warn("out of retries, so the stream is held; see `onceward stuck`", None),
+            Settled::Skipped => warn("given up as a dead letter, and the stream goes on", None),
+            Settled::Paused => warn("the destination is paused; see `onceward stuck`", None),
+        }
     }
 }
 

@@ -70,6 +70,9 @@ impl Fleet {
                 self.running.insert(name, running);
             }
         }
+        for destination in before.keys() {
+            tracing::warn!(%destination, "removed; what it has not been sent waits until it returns");
+        }
         self.retire(before);
         Ok(())
     }

@@ -32,7 +32,7 @@ impl Handle {
     }
 
     /// What waits for a retry or a person: the first `limit`, held streams and older ones first.
-    /// A stream's `backlog` is left for the caller, who has the store.
+    /// A stream's `backlog` and `event_id` are left for the caller, who has the store.
     pub async fn stuck(&self, limit: usize) -> Result<StuckList, Stopped> {
         self.ask(move |driver| stuck(driver, limit)).await
     }
@@ -85,6 +85,7 @@ fn stuck(driver: &Driver, limit: usize) -> StuckList {
         destination: name.to_string(),
         stream: None,
         seq: None,
+        event_id: None,
         attempts: None,
         since: pause.since,
         retry_at: None,
@@ -101,6 +102,7 @@ fn stuck(driver: &Driver, limit: usize) -> StuckList {
         destination: name.to_string(),
         stream: Some(Arc::clone(stream)),
         seq: Some(seq),
+        event_id: None,
         attempts: Some(failure.attempts),
         since: failure.since,
         retry_at: failure.retry_at,

@@ -11,6 +11,7 @@ use onceward_core::Throttle;
 use onceward_delivery::Handle;
 use onceward_ingest::Source;
 use onceward_store::Store;
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use crate::{http::Budget, refusals::Refusals};
@@ -20,6 +21,7 @@ pub(crate) struct App {
     pub token: String,
     pub started: Timestamp,
     pub live: ArcSwap<Live>,
+    pub reload_error: Mutex<Option<String>>,
     pub refusals: Refusals,
     pub budget: Budget,
     pub stopping: CancellationToken,
@@ -57,6 +59,9 @@ impl Live {
                 self.sources.get(&source.name).map(|before| before.activity.clone()).unwrap_or_default();
             next.owners.insert(source.name.to_string());
             next.sources.insert(source.name.clone(), Arc::new(LiveSource { source, activity }));
+        }
+        for source in self.sources.keys().filter(|&name| !next.sources.contains_key(name)) {
+            tracing::warn!(%source, "removed; its webhooks now get 404");
         }
         next
     }

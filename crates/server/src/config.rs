@@ -140,7 +140,7 @@ impl Locations {
             store: Option<Text>,
         }
         let file = origin.read()?;
-        let Top { listen, store } = file.parse()?;
+        let Top { listen, store } = file.parse_leniently()?;
         Self::choose(&file, listen.as_ref(), store.as_ref(), overrides)
     }
 

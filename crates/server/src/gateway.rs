@@ -44,8 +44,11 @@ pub struct Gateway {
 impl Gateway {
     pub async fn start(origin: Origin, overrides: Overrides) -> Result<Self, GatewayError> {
         let config = Config::load(&origin, &overrides)?;
+        let wanted = config.locations.listen;
+        // Before the store, so that a start which fails here leaves no file behind.
+        let bound = listener::bind(wanted).map_err(|error| GatewayError::Listen(wanted, error))?;
         let store: Arc<dyn Store> = Arc::new(Sqlite::open(&config.locations.store)?);
-        let started = Self::start_on(store.clone(), config, origin, overrides).await;
+        let started = Self::start_on(store.clone(), bound, config, origin, overrides).await;
         if started.is_err() {
             store.close().await;
         }
@@ -54,13 +57,12 @@ impl Gateway {
 
     async fn start_on(
         store: Arc<dyn Store>,
+        (socket, address): (TcpListener, SocketAddr),
         config: Config,
         origin: Origin,
         overrides: Overrides,
     ) -> Result<Self, GatewayError> {
         let locations = config.locations.clone();
-        let (socket, address): (TcpListener, _) = listener::bind(locations.listen)
-            .map_err(|error| GatewayError::Listen(locations.listen, error))?;
         let token_file = token::path(&locations.store);
         let (token, token_place) = match token::from_environment() {
             Some(token) => (token, token::VARIABLE.to_owned()),
@@ -75,6 +77,7 @@ impl Gateway {
             token,
             started: Timestamp::now(),
             live: ArcSwap::from_pointee(Live { owners, ..Live::default() }),
+            reload_error: Default::default(),
             refusals: Default::default(),
             budget: Default::default(),
             stopping: CancellationToken::new(),
@@ -92,6 +95,12 @@ impl Gateway {
 
     /// After an error, the configuration from before runs on.
     pub async fn reload(&mut self) -> Result<(), GatewayError> {
+        let reloaded = self.read_again().await;
+        *self.app.reload_error.lock() = reloaded.as_ref().err().map(ToString::to_string);
+        reloaded
+    }
+
+    async fn read_again(&mut self) -> Result<(), GatewayError> {
         let config = Config::load(&self.origin, &self.overrides)?;
         if config.locations != self.locations {
             tracing::warn!("`listen` and `store` stay as they were until the next start");
@@ -124,6 +133,11 @@ impl Gateway {
                 config.error_at_destination(name, format!("{error}; {mend}")).into()
             }
         })?;
+        if config.sources.is_empty() {
+            tracing::info!(
+                "there are no sources, so only the API takes events; `onceward init` writes a configuration"
+            );
+        }
         for source in &config.sources {
             let url = format!("http://{}/in/{}", self.address, source.name);
             tracing::info!(scheme = %source.scheme().name, %url, "receiving");

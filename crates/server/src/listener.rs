@@ -22,7 +22,7 @@ use crate::http::slow_head_response;
 
 const MAX_CONNECTIONS: u32 = 16_384;
 const MAX_HEAD_BYTES: usize = 32 << 10;
-/// Also how long an idle connection is kept.
+/// Also how long a connection is kept that is idle, or does not read.
 const HEAD_TIME: Duration = Duration::from_secs(30);
 const LINGER_TIME: Duration = Duration::from_secs(5);
 const DRAIN_TIME: Duration = Duration::from_secs(20);
@@ -67,6 +67,9 @@ pub(crate) async fn serve(listener: TcpListener, router: Router, stopping: Cance
 
 async fn converse(socket: TcpStream, router: Router, stopping: CancellationToken) {
     _ = socket.set_nodelay(true);
+    // A client that takes none of its answer would hold that answer, and its place, for good.
+    #[cfg(target_os = "linux")]
+    let _ = socket2::SockRef::from(&socket).set_tcp_user_timeout(Some(HEAD_TIME));
     let mut connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(HEAD_TIME)

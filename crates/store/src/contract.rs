@@ -25,11 +25,19 @@ pub struct Limit {
     pub bytes: usize,
 }
 
-/// The events of an append as the log holds them, in the order of the request.
+/// Where the events of an append stand, in the order of the request.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Appended {
     pub outcome: Outcome,
-    pub events: Vec<Arc<Event>>,
+    pub events: Vec<Placed>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Placed {
+    pub stream: Arc<str>,
+    pub id: String,
+    pub seq: Seq,
+    pub position: Position,
 }
 
 /// A write returns `Ok` only once it would survive a power cut, and by then every read sees it.

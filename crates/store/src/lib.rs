@@ -8,7 +8,7 @@ mod sqlite;
 #[cfg(test)]
 mod suite;
 
-pub use contract::{Appended, Limit, Store};
+pub use contract::{Appended, Limit, Placed, Store};
 pub use cursor::{Cursor, Scope};
 pub use error::{OpenError, StopOnPanic, StoreError};
 pub use feed::Feed;

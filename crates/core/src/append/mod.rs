@@ -9,7 +9,7 @@ use foldhash::HashSet;
 
 pub use request::{InvalidAppend, MAX_BATCH_EVENTS, parse_multi, parse_single};
 
-use crate::{API_SOURCE, Content, Event, Seq, StreamHead};
+use crate::{API_SOURCE, Content, Position, Seq, StreamHead};
 
 /// One stream's part of an append.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -24,15 +24,15 @@ pub struct StreamAppend {
 pub struct Found {
     pub head: Option<StreamHead>,
     /// For each event, the stored one with its id.
-    pub copies: Vec<Option<Arc<Event>>>,
+    pub copies: Vec<Option<FirstCopy>>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Verdict {
-    /// Every event is new, and all may be stored.
-    Store,
-    /// Every event is stored already; the first answer stands.
-    Repeat,
+#[derive(Debug, Clone, Copy)]
+pub struct FirstCopy {
+    pub seq: Seq,
+    pub position: Position,
+    /// By [`says_the_same`]. A store may stop comparing at the first that differs.
+    pub differs: bool,
 }
 
 /// Why nothing of an append was stored.
@@ -67,10 +67,11 @@ pub enum Reason {
     },
 }
 
-/// Decides an append, all or nothing. Every store calls this, so all of them answer alike.
+/// Decides an append, all or nothing. Every store calls this, so all of them answer alike. After `Ok`, either every
+/// event is new and may be stored, or every one is stored already and the first answer stands.
 ///
 /// A repeat is recognised first: its `expected_seq` is stale and its stream may be closed, because it succeeded.
-pub fn judge(appends: &[StreamAppend], found: &[Found]) -> Result<Verdict, Conflict> {
+pub fn judge(appends: &[StreamAppend], found: &[Found]) -> Result<(), Conflict> {
     let conflict = |append: &StreamAppend, found: &Found, reason| Conflict {
         stream: append.stream.clone(),
         last_seq: found.head.as_ref().map_or(0, |head| head.seq),
@@ -81,12 +82,12 @@ pub fn judge(appends: &[StreamAppend], found: &[Found]) -> Result<Verdict, Confl
         check_ids(append, found, all_stored).map_err(|reason| conflict(append, found, reason))?;
     }
     if all_stored {
-        return Ok(Verdict::Repeat);
+        return Ok(());
     }
     for (append, found) in appends.iter().zip(found) {
         check_head(append, found.head.as_ref()).map_err(|reason| conflict(append, found, reason))?;
     }
-    Ok(Verdict::Store)
+    Ok(())
 }
 
 fn check_ids(append: &StreamAppend, found: &Found, all_stored: bool) -> Result<(), Reason> {
@@ -97,7 +98,7 @@ fn check_ids(append: &StreamAppend, found: &Found, all_stored: bool) -> Result<(
             return Err(Reason::TwiceInBatch { id: id() });
         }
         match copy {
-            Some(copy) if !says_the_same(event, &copy.content) => {
+            Some(copy) if copy.differs => {
                 return Err(Reason::OtherContent { id: id() });
             }
             Some(_) if !all_stored => return Err(Reason::PartialOverlap { id: id() }),
@@ -127,7 +128,7 @@ fn check_head(append: &StreamAppend, head: Option<&StreamHead>) -> Result<(), Re
 }
 
 /// A client that retries may serialise again, so spacing and the order of keys do not count.
-fn says_the_same(one: &Content, other: &Content) -> bool {
+pub fn says_the_same(one: &Content, other: &Content) -> bool {
     let marks = |content: &Content| (content.schema_version, content.terminal, content.snapshot);
     one.kind == other.kind
         && marks(one) == marks(other)

@@ -2,14 +2,17 @@
 
 use std::sync::Arc;
 
-use super::{LANE_BYTES, LANE_EVENTS, Lane, MAX_LANES, Scheduler};
+use jiff::Timestamp;
+
+use super::{Failure, LANE_BYTES, LANE_EVENTS, Lane, MAX_LANES, Scheduler};
 use crate::{Event, Page};
 
 impl Scheduler {
     /// Whether the cursor should move. It does until enough lanes are ready to fill every slot once more.
+    /// Those that are catching up do not count, or new events would wait behind every backlog.
     pub fn wants_events(&self) -> bool {
         self.paused.is_none()
-            && self.ready.len() < self.policy.concurrency
+            && self.ready_at_cursor < self.policy.concurrency
             && self.window.has_room_at_cursor()
             && self.lanes.len() < MAX_LANES
     }
@@ -22,9 +25,16 @@ impl Scheduler {
 
     pub(super) fn deal(&mut self, event: Arc<Event>) {
         let Some(lane) = self.lanes.get_mut(&event.stream) else {
-            self.window.hold_from_cursor(&event);
-            self.ready.push_back(event.stream.clone());
-            self.lanes.insert(event.stream.clone(), Lane::live(event));
+            let stream = event.stream.clone();
+            let lane = if self.window.takes(&event) {
+                self.window.hold_from_cursor(&event);
+                Lane::live(event)
+            } else {
+                self.unsaved.rows.insert(stream.clone());
+                Lane::behind(event.seq)
+            };
+            self.lanes.insert(stream.clone(), lane);
+            self.advance(stream);
             return;
         };
         if lane.backlog.is_none() {
@@ -40,32 +50,44 @@ impl Scheduler {
     }
 
     /// Takes the answer to an [`Action::Read`](super::Action::Read).
-    pub fn handle_backlog(&mut self, stream: Arc<str>, page: Page) {
+    pub fn handle_backlog(&mut self, now: Timestamp, stream: Arc<str>, page: Page) {
         self.reading -= 1;
         let Lane { queue, backlog: Some(backlog), .. } =
             self.lanes.get_mut(&stream).expect("a reading lane stays")
         else {
             unreachable!("only a lane that is behind reads");
         };
-        backlog.owes_unknown &= page.more;
+        let mut reached_cursor = !page.more;
         for event in page.events {
             // What lies past the cursor is the cursor's to deal; taking it here would send it twice.
             if event.position > self.cursor {
-                backlog.owes_unknown = false;
+                reached_cursor = true;
                 break;
             }
-            backlog.read_seq = event.seq;
-            if self.policy.filter.passes(&event) {
+            let (seq, is_wanted) = (event.seq, self.policy.filter.passes(&event));
+            if is_wanted && !self.window.takes(&event) {
+                if queue.is_empty() {
+                    return self.to_read_large.push_back(stream);
+                }
+                reached_cursor = false;
+                break;
+            }
+            if is_wanted {
                 self.window.hold_from_backlog(&event);
                 queue.push_back(event);
             }
+            backlog.read_seq = seq;
         }
-        // A new filter may have dropped the event that was failing.
+        backlog.owes_unknown &= !reached_cursor;
         let first = queue.front().map(|event| event.position);
-        if backlog.failure.take_if(|failure| Some(failure.position) != first).is_some() {
+        if let Some(failure) = backlog.failure.take_if(|failure| Some(failure.position) != first) {
             backlog.skip_on_failure = false;
             self.retrying -= 1;
             self.unsaved.rows.insert(stream.clone());
+            self.give_up(
+                now,
+                Failure { cause: "the destination's filter no longer passes it".into(), ..failure },
+            );
         }
         self.advance(stream);
     }

@@ -32,6 +32,12 @@ impl Lane {
         Self { resting: false, queue: VecDeque::from([first]), backlog: None }
     }
 
+    /// Owes the event at `seq`, and has not taken it.
+    pub fn behind(seq: Seq) -> Self {
+        let backlog = Backlog { owed_seq: seq, ..Backlog::after(seq - 1) };
+        Self { resting: false, queue: VecDeque::new(), backlog: Some(Box::new(backlog)) }
+    }
+
     pub fn restored(row: Waiting) -> Self {
         let resting = row.failure.is_some();
         let backlog =

@@ -101,8 +101,12 @@ pub struct Scheduler {
     dead_letters: u64,
     window: Window,
     lanes: HashMap<Arc<str>, Lane>,
-    ready: VecDeque<Arc<str>>,
+    /// Lanes with an event to send, and whether each was keeping up with the cursor when it joined.
+    ready: VecDeque<(Arc<str>, bool)>,
+    ready_at_cursor: usize,
     to_read: VecDeque<Arc<str>>,
+    /// Lanes whose next event is large, and found no room.
+    to_read_large: VecDeque<Arc<str>>,
     timers: BTreeSet<(Timestamp, Arc<str>)>,
     sending: usize,
     reading: usize,
@@ -116,7 +120,7 @@ struct Unsaved {
     /// Attempts and dead letters gather here.
     progress: Progress,
     rows: BTreeSet<Arc<str>>,
-    pause_changed: bool,
+    place_changed: bool,
     saved_cursor: Position,
 }
 
@@ -134,7 +138,9 @@ impl Scheduler {
             window: Window::default(),
             lanes: HashMap::default(),
             ready: VecDeque::new(),
+            ready_at_cursor: 0,
             to_read: VecDeque::new(),
+            to_read_large: VecDeque::new(),
             timers: BTreeSet::new(),
             sending: 0,
             reading: 0,
@@ -190,7 +196,8 @@ impl Scheduler {
         if self.reading >= CONCURRENT_READS || !self.window.has_room_for_backlog() {
             return None;
         }
-        let stream = self.to_read.pop_front()?;
+        let has_room = self.window.has_room_for_large();
+        let stream = self.to_read.pop_front().or_else(|| self.to_read_large.pop_front_if(|_| has_room))?;
         self.reading += 1;
         let backlog = self.lane(&stream).fall_behind();
         let limit = if backlog.failure.is_some() { 1 } else { LANE_EVENTS };
@@ -203,19 +210,24 @@ impl Scheduler {
         {
             return None;
         }
-        let stream = self.ready.pop_front()?;
+        let (stream, at_cursor) = self.ready.pop_front()?;
+        self.ready_at_cursor -= usize::from(at_cursor);
         self.sending += 1;
         let lane = self.lane(&stream);
         let attempt = lane.failure().map_or(0, |failure| failure.attempts) + 1;
         Some(Action::Send { event: lane.queue[0].clone(), attempt })
     }
 
-    /// Whether [`poll_progress`](Self::poll_progress) has something to give.
-    pub fn has_progress(&self) -> bool {
-        let Unsaved { progress, rows, pause_changed, saved_cursor } = &self.unsaved;
+    /// Has the cursor saved even if it has only passed over events, so that a wider filter does not go back to them.
+    pub fn save_cursor(&mut self) {
+        self.unsaved.place_changed |= self.cursor != self.unsaved.saved_cursor;
+    }
+
+    fn has_progress(&self) -> bool {
+        let Unsaved { progress, rows, place_changed, saved_cursor } = &self.unsaved;
         !progress.attempts.is_empty()
             || !rows.is_empty()
-            || *pause_changed
+            || *place_changed
             || self.cursor - saved_cursor >= IDLE_CURSOR_STEP
     }
 
@@ -247,7 +259,9 @@ impl Scheduler {
         let lane = self.lane(&stream);
         lane.resting = false;
         if !lane.queue.is_empty() {
-            self.ready.push_back(stream);
+            let at_cursor = lane.backlog.is_none();
+            self.ready_at_cursor += usize::from(at_cursor);
+            self.ready.push_back((stream, at_cursor));
         } else if lane.has_unread() {
             self.to_read.push_back(stream);
         } else if self.lanes.remove(&stream).is_some_and(|lane| lane.backlog.is_some()) {

@@ -49,13 +49,13 @@ impl Scheduler {
     pub fn pause(&mut self, now: Timestamp, cause: String) -> bool {
         let changed = self.paused.is_none();
         self.paused.get_or_insert(Pause { since: now, cause });
-        self.unsaved.pause_changed |= changed;
+        self.unsaved.place_changed |= changed;
         changed
     }
 
     pub fn resume(&mut self) -> bool {
         let changed = self.paused.take().is_some();
-        self.unsaved.pause_changed |= changed;
+        self.unsaved.place_changed |= changed;
         changed
     }
 
@@ -78,6 +78,7 @@ impl Scheduler {
     /// Gives up the failing event of one stream, or of all. One that is being tried right now may still succeed.
     pub fn skip(&mut self, now: Timestamp, only: Option<&str>) -> usize {
         let streams = self.select(only);
+        self.recall(&streams);
         for stream in &streams {
             let resting = self.stop_timer(stream);
             let backlog = self.lane(stream).fall_behind();
@@ -91,6 +92,19 @@ impl Scheduler {
             }
         }
         streams.len()
+    }
+
+    /// Puts failing lanes that were woken, and still wait for their turn, back to rest.
+    fn recall(&mut self, sorted_streams: &[Arc<str>]) {
+        let mut recalled = Vec::new();
+        let mut stays = |stream: &Arc<str>| {
+            sorted_streams.binary_search(stream).map(|_| recalled.push(stream.clone())).is_err()
+        };
+        self.ready.retain(|(stream, _)| stays(stream));
+        self.to_read.retain(&mut stays);
+        self.to_read_large.retain(&mut stays);
+        self.retrying -= recalled.len();
+        recalled.iter().for_each(|stream| self.unload(stream));
     }
 
     /// Sorted, so that a seed replays whatever the order of the map.

@@ -84,17 +84,21 @@ impl Scheduler {
     /// A resting lane holds no events: it reads them again when it wakes.
     fn rest(&mut self, stream: Arc<str>, failure: Failure) {
         self.timers.extend(failure.retry_at.map(|time| (time, stream.clone())));
-        let lane = self.lane(&stream);
-        let first_seq = lane.queue[0].seq;
+        self.unload(&stream);
+        self.lane(&stream).fall_behind().failure = Some(failure);
+        self.unsaved.rows.insert(stream);
+    }
+
+    pub(super) fn unload(&mut self, stream: &str) {
+        let lane = self.lane(stream);
+        let first_seq = lane.queue.front().map(|event| event.seq);
         let backlog = lane.fall_behind();
         backlog.owed_seq = backlog.owed_seq.max(backlog.read_seq);
-        backlog.read_seq = first_seq - 1;
-        backlog.failure = Some(failure);
+        backlog.read_seq = first_seq.map_or(backlog.read_seq, |seq| seq - 1);
         lane.resting = true;
         for event in mem::take(&mut lane.queue) {
             self.window.release(&event);
         }
-        self.unsaved.rows.insert(stream);
     }
 
     pub(super) fn give_up(&mut self, now: Timestamp, failure: Failure) {

@@ -4,4 +4,6 @@ mod event;
 mod operations;
 
 pub use event::{ReadEvent, ReadPage, write_event};
-pub use operations::{Affected, DestinationStatus, Mend, SourceStatus, Status, Stuck, StuckKind, StuckList};
+pub use operations::{
+    Affected, Attempts, DestinationStatus, Mend, SourceStatus, Status, Stuck, StuckKind, StuckList,
+};

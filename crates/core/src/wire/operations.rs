@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Position, Seq};
+use crate::{Position, Seq, trace::TraceEntry};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Status {
@@ -16,6 +16,8 @@ pub struct Status {
     pub started: Timestamp,
     /// Why the last write failed, until one succeeds.
     pub store_error: Option<String>,
+    /// Why the last reload was refused, until one succeeds.
+    pub reload_error: Option<String>,
     pub sources: Vec<SourceStatus>,
     pub destinations: Vec<DestinationStatus>,
 }
@@ -63,6 +65,7 @@ pub struct Stuck {
     pub stream: Option<Arc<str>>,
     /// The event that the rest of the stream waits behind.
     pub seq: Option<Seq>,
+    pub event_id: Option<String>,
     pub attempts: Option<u32>,
     pub since: Timestamp,
     pub retry_at: Option<Timestamp>,
@@ -92,4 +95,9 @@ pub struct Mend {
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Affected {
     pub affected: usize,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Attempts {
+    pub attempts: Vec<TraceEntry>,
 }

@@ -171,6 +171,7 @@ fn a_new_filter_can_drop_the_event_that_was_failing() {
     world.now += 12 * SECOND;
     world.run(|_| None);
     assert_eq!((world.in_flight[0].0.seq, world.in_flight[0].1), (2, 1));
+    assert_eq!(world.dead_letters, [1]);
 }
 
 #[test]
@@ -185,4 +186,44 @@ fn sending_stops_while_progress_cannot_be_saved() {
         }
     }
     assert_eq!(world.accepted.len(), MAX_UNSAVED_ATTEMPTS);
+}
+
+#[test]
+fn large_events_that_hang_delay_only_other_large_ones() {
+    let mut world = World::new(policy(8, 1));
+    ["hung1", "hung2", "late"].iter().for_each(|stream| world.append(stream, "large", 1));
+    world.run(|_| None);
+    world.append("good", "t", 200);
+    world.run(|event| (&*event.stream == "good").then_some(Reply::Accepted));
+    assert_eq!((world.accepted.len(), world.in_flight.len()), (200, 2));
+    world.run(accept);
+    assert_eq!(world.accepted_of("late"), [1]);
+}
+
+#[test]
+fn a_new_event_does_not_wait_behind_recovering_backlogs() {
+    let mut world = World::new(policy(2, 0));
+    (0..12).for_each(|n| world.append(&n.to_string(), "t", 100));
+    world.run(|_| Some(failed()));
+    world.scheduler.retry(world.now, None);
+    let mut budget = 0..100;
+    world.run(|_| budget.next().map(|_| Reply::Accepted));
+    world.append("new", "t", 1);
+    world.run(accept);
+    assert!(world.accepted[..130].iter().any(|event| &*event.stream == "new"));
+}
+
+#[test]
+fn a_skip_holds_at_once_for_a_retry_that_waits_for_a_slot() {
+    let mut world = World::new(policy(1, 5));
+    world.append("a", "t", 2);
+    world.append("hung", "t", 1);
+    world.run(|event| (&*event.stream == "a").then(failed));
+    world.now += 12 * SECOND;
+    world.run(|_| None);
+    world.scheduler.skip(world.now, Some("a"));
+    world.save();
+    world.crash();
+    world.run(accept);
+    assert_eq!((world.accepted_of("a"), world.dead_letters.clone()), (vec![2], vec![1]));
 }

@@ -10,6 +10,9 @@ use onceward_core::{
 
 pub const SECOND: Duration = Duration::from_secs(1);
 
+/// The body of an event whose type ends in `large`.
+static LARGE: std::sync::LazyLock<Vec<u8>> = std::sync::LazyLock::new(|| vec![0; 17 << 20]);
+
 pub fn policy(concurrency: usize, waits: usize) -> Policy {
     let retry = RetrySchedule(vec![10 * SECOND; waits]);
     Policy { filter: Filter::default(), concurrency, retry, on_exhausted: OnExhausted::Hold }
@@ -55,7 +58,8 @@ impl World {
         for _ in 0..count {
             let events = self.streams.entry(stream.into()).or_default();
             let position = self.log.len() as u64 + 1;
-            let (seq, content) = (events.len() as u64 + 1, Content::new(position.to_string(), kind, "{}"));
+            let body = if kind.ends_with("large") { &LARGE[..] } else { b"{}" };
+            let (seq, content) = (events.len() as u64 + 1, Content::new(position.to_string(), kind, body));
             let event =
                 Event { position, source: "api".into(), stream: stream.into(), seq, time: self.now, content };
             events.push(Arc::new(event));
@@ -103,7 +107,7 @@ impl World {
 
     pub fn finish_read(&mut self, index: usize) {
         let (stream, page) = self.reads.remove(index);
-        self.scheduler.handle_backlog(stream, page);
+        self.scheduler.handle_backlog(self.now, stream, page);
     }
 
     pub fn reply(&mut self, index: usize, reply: Reply) -> Settled {

@@ -1,7 +1,6 @@
 //! Delivery over HTTP and HTTPS.
 
 mod client;
-mod redact;
 mod request;
 mod response;
 
@@ -10,10 +9,10 @@ use std::time::{Duration, Instant};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use http::{HeaderMap, HeaderValue, Uri, header};
 use jiff::Timestamp;
+use onceward_config::Secrets;
 use onceward_core::{Event, Seq, scheduler::Report};
 use onceward_signature::Keys;
 use percent_encoding::percent_decode_str;
-use redact::Redactor;
 use url::Url;
 
 /// A URL, with all that it takes to post a signed event there.
@@ -25,7 +24,7 @@ pub struct HttpTarget {
     keys: Keys,
     timeout: Duration,
     client: client::Client,
-    redactor: Redactor,
+    hidden: Secrets,
 }
 
 impl HttpTarget {
@@ -43,7 +42,10 @@ impl HttpTarget {
                 .entry(header::AUTHORIZATION)
                 .or_insert(HeaderValue::try_from(basic).expect("base64 fits in a header"));
         }
-        let redactor = Redactor::new(&url, &headers, secrets);
+        let mut hidden = Secrets::default();
+        hidden.add_url(&url);
+        headers.values().filter_map(|value| value.to_str().ok()).for_each(|value| hidden.add_words(value));
+        secrets.iter().for_each(|secret| hidden.add(secret));
         _ = url.set_password(None).and(url.set_username(""));
         url.set_fragment(None);
         Ok(Self {
@@ -56,7 +58,7 @@ impl HttpTarget {
             headers,
             keys,
             timeout,
-            redactor,
+            hidden,
         })
     }
 

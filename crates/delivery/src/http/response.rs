@@ -17,7 +17,6 @@ use super::HttpTarget;
 
 /// A longer body is not read to its end, which costs its connection and nothing else.
 const MAX_BODY_BYTES: usize = 64 << 10;
-const EXCERPT_CHARS: usize = 300;
 
 impl HttpTarget {
     pub(super) async fn exchange(
@@ -49,12 +48,11 @@ impl HttpTarget {
         if head.status.is_redirection() {
             cause += " (redirects are not followed; set `url` to the final address)";
         }
-        let text = self.redactor.redact(&String::from_utf8_lossy(&start), signature.as_ref());
-        let words = text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
-        let excerpt: String =
-            words.flat_map(|word| iter::once(' ').chain(word.chars())).take(EXCERPT_CHARS).collect();
+        let mut hidden = self.hidden.clone();
+        hidden.add_words(signature.as_ref().and_then(|value| value.to_str().ok()).unwrap_or_default());
+        let excerpt = hidden.excerpt(&start);
         if !excerpt.is_empty() {
-            cause = format!("{cause}:{excerpt}");
+            cause = format!("{cause}: {excerpt}");
         }
         match head.status {
             StatusCode::GONE => (status, Reply::Gone { cause }),

@@ -1,7 +1,5 @@
 //! `POST /v1/streams/{stream}/events` and `POST /v1/append`
 
-use std::sync::Arc;
-
 use axum::{
     Json,
     body::Body,
@@ -10,10 +8,10 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use onceward_core::{
-    Event, Outcome, Position, Seq,
+    Outcome, Position, Seq,
     append::{Conflict, InvalidAppend, Reason, StreamAppend, parse_multi, parse_single},
 };
-use onceward_store::Appended;
+use onceward_store::{Appended, Placed};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -93,9 +91,9 @@ async fn append(
     Ok(app.store.append(appends).await??)
 }
 
-fn answer(events: &[Arc<Event>], outcome: Outcome) -> StreamAnswer<'_> {
+fn answer(events: &[Placed], outcome: Outcome) -> StreamAnswer<'_> {
     let answers = events.iter().map(|event| EventAnswer {
-        id: &event.content.id,
+        id: &event.id,
         seq: event.seq,
         position: event.position,
         outcome,

@@ -6,10 +6,10 @@ use axum::{Json, body::Body, extract::State, http::StatusCode};
 use jiff::Timestamp;
 use onceward_core::{
     scheduler::Scheduler,
-    trace::TraceEntry,
-    wire::{Affected, Mend, SourceStatus, Status, StuckList},
+    wire::{Affected, Attempts, Mend, SourceStatus, Status, StuckList},
 };
-use serde::{Deserialize, Serialize};
+use onceward_store::Limit;
+use serde::Deserialize;
 
 use super::{
     Problem, Shared,
@@ -23,11 +23,6 @@ const MAX_STUCK_LISTED: usize = 1000;
 #[serde(deny_unknown_fields)]
 pub(super) struct WhichEvent {
     event_id: String,
-}
-
-#[derive(Serialize)]
-pub(super) struct Attempts {
-    attempts: Vec<TraceEntry>,
 }
 
 pub(super) async fn ready(State(app): Shared) -> Result<&'static str, Problem> {
@@ -72,6 +67,7 @@ pub(super) async fn status(State(app): Shared) -> Result<Json<Status>, Problem> 
         position: app.store.feed().head(),
         started: app.started,
         store_error: app.store.write_error().map(|error| error.to_string()),
+        reload_error: app.reload_error.lock().clone(),
         sources: sources.collect(),
         destinations,
     }))
@@ -88,6 +84,8 @@ pub(super) async fn stuck(State(app): Shared) -> Result<Json<StuckList>, Problem
     all.stuck.truncate(MAX_STUCK_LISTED);
     for row in &mut all.stuck {
         if let (Some(stream), Some(seq)) = (row.stream.clone(), row.seq) {
+            let page = app.store.read_stream(stream.clone(), seq - 1, Limit { events: 1, bytes: 0 }).await?;
+            row.event_id = page.events.first().map(|event| event.content.id.clone());
             row.backlog = app.store.stream_head(stream).await?.map_or(0, |head| head.seq + 1 - seq);
         }
     }

@@ -37,6 +37,10 @@ impl Problem {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, code, detail).with_header(header::RETRY_AFTER, "5")
     }
 
+    pub fn detail(&self) -> &str {
+        self.members["detail"].as_str().unwrap_or_default()
+    }
+
     pub fn with(mut self, name: &str, value: impl Serialize) -> Self {
         self.members[name] = json!(value);
         self

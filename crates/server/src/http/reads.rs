@@ -9,7 +9,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use onceward_config::parse_duration;
-use onceward_core::{Filter, Page, Pattern, wire::write_event};
+use onceward_core::{API_SOURCE, Filter, Page, Pattern, wire::write_event};
 use onceward_store::{Cursor, Limit, Scope};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -23,7 +23,7 @@ use crate::app::App;
 
 const DEFAULT_LIMIT: usize = 100;
 const MAX_LIMIT: usize = 1000;
-const MAX_PAGE_BYTES: usize = 16 << 20;
+const MAX_PAGE_BYTES: usize = 4 << 20;
 const MAX_WAIT: Duration = Duration::from_secs(60);
 
 #[derive(Deserialize)]
@@ -54,7 +54,20 @@ impl Read {
 }
 
 pub(super) async fn log(State(app): Shared, Parameters(read): Parameters<Read>) -> Result<Response, Problem> {
-    let page = poll(&app, Scope::Log(Arc::new(read.filter())), &read, app.store.feed().head(), true).await?;
+    let (mut filter, live) = (read.filter(), app.live.load_full());
+    if let Some(unknown) =
+        filter.sources.iter().find(|&name| name != API_SOURCE && !live.owners.contains(name))
+    {
+        return Err(invalid_query(&format!(
+            "there is no source {unknown:?}; use {API_SOURCE:?}, or some of {:?}",
+            live.owners
+        )));
+    }
+    if live.sources.values().any(|live| live.source.refines_types() && filter.takes_source(&live.source.name))
+    {
+        filter.cover_refinements();
+    }
+    let page = poll(&app, Scope::Log(Arc::new(filter)), &read, app.store.feed().head(), true).await?;
     Ok(respond(&app, &page, None))
 }
 

@@ -32,10 +32,12 @@ pub(super) async fn receive(State(app): Shared, request: Request) -> Result<Json
         let detail = "there is no source of that name; check the URL against the [sources.NAME] sections";
         Problem::new(StatusCode::NOT_FOUND, "unknown_source", detail)
     })?;
-    let (body, _share) = app.budget.read(body).await?;
+    let (body, _share) = app.budget.read(body).await.inspect_err(|problem| {
+        record(&app, &live, None, problem.detail().to_owned(), None);
+    })?;
     let now = Timestamp::now();
     let webhook =
-        live.source.receive(&head.headers, body, now).map_err(|refused| refuse(&app, &live, refused, now))?;
+        live.source.receive(&head.headers, body, now).map_err(|refused| refuse(&app, &live, refused))?;
     // The headers borrow the connection's buffer, which can be used again once they are gone.
     drop(head);
 
@@ -51,15 +53,24 @@ pub(super) async fn receive(State(app): Shared, request: Request) -> Result<Json
     Ok(Json(Accepted { signature: Authenticity::Valid, receipt }))
 }
 
-/// The cause goes to the trace and the log. A forger learns only the verdict.
-fn refuse(app: &App, live: &LiveSource, refused: Refused, now: Timestamp) -> Problem {
-    let Refused { signature, cause, claimed_id } = refused;
-    let source = &live.source.name;
+/// Some providers never send again, so every request that is turned away leaves a mark.
+fn record(
+    app: &App,
+    live: &LiveSource,
+    signature: Option<Authenticity>,
+    cause: String,
+    claimed_id: Option<String>,
+) {
+    let (source, now) = (&live.source.name, Timestamp::now());
     live.activity.refused.fetch_add(1, Relaxed);
     live.activity.refused_lines.admit(now, |omitted| tracing::warn!(%source, omitted, "refused: {cause}"));
     let entry = TraceEntry::new(now, TraceResult::Refused, source.clone(), claimed_id);
-    app.refusals.record(TraceEntry { signature: Some(signature), cause: Some(cause), ..entry });
+    app.refusals.record(TraceEntry { signature, cause: Some(cause), ..entry });
+}
 
+/// The cause goes to the trace and the log. A forger learns only the verdict.
+fn refuse(app: &App, live: &LiveSource, Refused { signature, cause, claimed_id }: Refused) -> Problem {
+    record(app, live, Some(signature), cause, claimed_id);
     let (code, detail) = match signature {
         Authenticity::Missing => ("signature_missing", "the request is not signed"),
         Authenticity::Stale => ("signature_stale", "the signed time is outside the window"),

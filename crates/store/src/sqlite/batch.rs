@@ -6,13 +6,13 @@ use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 use onceward_core::{
     API_SOURCE, Content, Event, Outcome, Receipt, StreamHead, Webhook,
-    append::{Conflict, Found, StreamAppend, Verdict, judge},
+    append::{Conflict, FirstCopy, Found, StreamAppend, judge, says_the_same},
     trace::Arrival,
 };
 use rusqlite::Result;
 
 use super::{events::Log, trace};
-use crate::Appended;
+use crate::{Appended, Placed};
 
 const MAX_REMEMBERED_HEADS: usize = 16_384;
 
@@ -21,6 +21,40 @@ const MAX_REMEMBERED_HEADS: usize = 16_384;
 pub(super) struct Memory {
     heads: HashMap<Arc<str>, StreamHead>,
     sources: HashSet<Arc<str>>,
+}
+
+pub(super) enum Appending {
+    Decided(Result<Appended, Conflict>),
+    Overlaps(Overlap),
+}
+
+/// An append of which some ids are stored already. It is a repeat or a conflict, and stores nothing either way.
+pub(super) struct Overlap {
+    appends: Vec<StreamAppend>,
+    found: Vec<Found>,
+}
+
+impl Overlap {
+    /// Comparing bodies can take long, so a reader does it, one stored body at a time. Events never change.
+    pub fn decide(mut self, log: Log) -> Result<Result<Appended, Conflict>> {
+        let mut events = Vec::new();
+        'comparing: for (append, found) in self.appends.iter().zip(&mut self.found) {
+            for (content, copy) in append.events.iter().zip(&mut found.copies) {
+                let Some(FirstCopy { seq, position, differs }) = copy else { continue };
+                *differs = !says_the_same(content, &log.at(*position)?.content);
+                if *differs {
+                    break 'comparing;
+                }
+                events.push(Placed {
+                    stream: append.stream.clone(),
+                    id: content.id.clone(),
+                    seq: *seq,
+                    position: *position,
+                });
+            }
+        }
+        Ok(judge(&self.appends, &self.found).map(|()| Appended { outcome: Outcome::Duplicate, events }))
+    }
 }
 
 pub(super) struct Batch<'a> {
@@ -50,44 +84,40 @@ impl Batch<'_> {
         Ok(Receipt::of(&event, Outcome::New))
     }
 
-    pub fn append(&mut self, appends: Vec<StreamAppend>) -> Result<Result<Appended, Conflict>> {
+    pub fn append(&mut self, appends: Vec<StreamAppend>) -> Result<Appending> {
         let found = appends.iter().map(|append| self.look_up(append)).collect::<Result<Vec<_>>>()?;
-        match judge(&appends, &found) {
-            Err(conflict) => Ok(Err(conflict)),
-            Ok(Verdict::Repeat) => {
-                let events: Vec<_> = found.into_iter().flat_map(|found| found.copies).flatten().collect();
-                for event in &events {
-                    trace::record_duplicate(
-                        self.log.connection,
-                        event.position,
-                        self.time,
-                        &Arrival::default(),
-                    )?;
-                }
-                Ok(Ok(Appended { outcome: Outcome::Duplicate, events }))
-            }
-            Ok(Verdict::Store) => {
-                let (source, mut events) = (Arc::<str>::from(API_SOURCE), Vec::new());
-                for (append, found) in appends.into_iter().zip(found) {
-                    for (seq, content) in (found.head.map_or(0, |head| head.seq) + 1..).zip(append.events) {
-                        events.push(self.insert(
-                            source.clone(),
-                            append.stream.clone(),
-                            seq,
-                            content,
-                            &Arrival::default(),
-                        )?);
-                    }
-                }
-                Ok(Ok(Appended { outcome: Outcome::New, events }))
+        if found.iter().flat_map(|found| &found.copies).any(Option::is_some) {
+            return Ok(Appending::Overlaps(Overlap { appends, found }));
+        }
+        if let Err(conflict) = judge(&appends, &found) {
+            return Ok(Appending::Decided(Err(conflict)));
+        }
+        let (source, mut events) = (Arc::<str>::from(API_SOURCE), Vec::new());
+        for (StreamAppend { stream, events: contents, .. }, found) in appends.into_iter().zip(found) {
+            for (seq, content) in (found.head.map_or(0, |head| head.seq) + 1..).zip(contents) {
+                let event = self.insert(source.clone(), stream.clone(), seq, content, &Arrival::default())?;
+                events.push(Placed {
+                    stream: stream.clone(),
+                    id: event.content.id.clone(),
+                    seq,
+                    position: event.position,
+                });
             }
         }
+        Ok(Appending::Decided(Ok(Appended { outcome: Outcome::New, events })))
+    }
+
+    pub fn trace_repeat(&self, repeat: &Appended) -> Result<()> {
+        let record = |event: &Placed| {
+            trace::record_duplicate(self.log.connection, event.position, self.time, &Arrival::default())
+        };
+        repeat.events.iter().try_for_each(record)
     }
 
     fn look_up(&self, append: &StreamAppend) -> Result<Found> {
         let copy = |content: &Content| {
             let first = self.log.first_copy(API_SOURCE, &append.stream, &content.id)?;
-            first.map(|first| self.log.at(first.position)).transpose()
+            Ok(first.map(|first| FirstCopy { seq: first.seq, position: first.position, differs: false }))
         };
         Ok(Found {
             head: self.head(&append.stream)?,

@@ -19,7 +19,7 @@ use std::{
 };
 
 use async_trait::async_trait;
-use batch::Batch;
+use batch::{Appending, Batch};
 use index::Index;
 use onceward_core::{
     Event, Filter, Page, Position, Receipt, Seq, StreamHead, Webhook,
@@ -133,7 +133,14 @@ impl Store for Sqlite {
     }
 
     async fn append(&self, appends: Vec<StreamAppend>) -> Result<Result<Appended, Conflict>, StoreError> {
-        self.write(|batch| batch.append(appends)).await
+        let overlap = match self.write(|batch| batch.append(appends)).await? {
+            Appending::Decided(answer) => return Ok(answer),
+            Appending::Overlaps(overlap) => overlap,
+        };
+        match self.readers.read(|log| overlap.decide(log)).await? {
+            Ok(repeat) => self.write(|batch| batch.trace_repeat(&repeat).map(|()| Ok(repeat))).await,
+            conflict => Ok(conflict),
+        }
     }
 
     async fn read_log(&self, after: Position, filter: Arc<Filter>, limit: Limit) -> Result<Page, StoreError> {
