@@ -1,4 +1,4 @@
-//! Exit status: 0 fine, 1 a failed operation, 2 bad usage or bad configuration.
+//! Exit status: 0 fine, 1 findings or a failed operation, 2 bad usage, bad configuration or no verdict.
 
 use std::{fmt, io, process::ExitCode};
 
@@ -19,8 +19,16 @@ impl fmt::Display for Usage {
 
 impl std::error::Error for Usage {}
 
+/// The command has said all that there is to say, and ends with this status.
+#[derive(Debug, thiserror::Error)]
+#[error("exit status {0}")]
+pub struct Status(pub u8);
+
 pub fn report(result: anyhow::Result<()>) -> ExitCode {
     let Err(error) = result else { return ExitCode::SUCCESS };
+    if let Some(&Status(status)) = error.downcast_ref() {
+        return status.into();
+    }
     // As with `| head`: the reader has all that it wants.
     if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;

@@ -10,7 +10,7 @@ mod signals;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use commands::{configure, mend, send, serve, status, tail};
+use commands::{configure, lab, mend, send, serve, status, tail};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -29,6 +29,8 @@ enum Command {
     Serve(serve::Serve),
     /// Sign a file as a provider would, send it, and print the answer
     Send(send::Send),
+    /// Test whether a webhook consumer's effects happen once
+    Lab(lab::Lab),
     /// Write a commented configuration
     Init(configure::Init),
     /// Check a configuration and its secrets
@@ -56,6 +58,7 @@ async fn main() -> ExitCode {
     exit::report(match Cli::parse().command {
         Command::Serve(serve) => serve.run().await,
         Command::Send(send) => send.run().await,
+        Command::Lab(lab) => lab.run().await,
         Command::Init(init) => init.run(),
         Command::Check(check) => check.run(),
         Command::Status(remote) => status::status(&remote).await,

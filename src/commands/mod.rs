@@ -1,4 +1,6 @@
 pub mod configure;
+pub mod lab;
+pub mod lab_init;
 pub mod mend;
 pub mod send;
 pub mod serve;

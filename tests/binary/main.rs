@@ -4,6 +4,7 @@ mod api;
 mod commands;
 mod crashes;
 mod delivery;
+mod lab;
 mod lifecycle;
 mod providers;
 mod support;

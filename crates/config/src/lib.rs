@@ -12,7 +12,7 @@ pub use error::ConfigError;
 pub use file::{File, read_text};
 pub use list::List;
 pub use secrets::Secrets;
-pub use toml::{Spanned, Table};
+pub use toml::{Spanned, Table, Value};
 pub use values::{parse_duration, parse_http_url};
 
 /// A string and where it stands in the file.

@@ -168,6 +168,11 @@ impl Scheme {
         self.signature_headers[self.signature_headers.len() - 1]
     }
 
+    /// Every header that signing puts a signature in.
+    pub fn signing_headers(&self) -> impl Iterator<Item = &'static str> {
+        [self.signature_header()].into_iter().chain(self.legacy_sha1.map(|(header, _)| header))
+    }
+
     /// The header that carries an event's id, where the body does not.
     pub fn id_header(&self) -> Option<&'static str> {
         self.id_headers.last().copied()

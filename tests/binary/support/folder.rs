@@ -58,7 +58,12 @@ impl Folder {
 
 impl Printed {
     pub async fn by(command: &mut Command) -> Self {
-        let output = in_time("a command", command.output()).await.unwrap();
+        in_time("a command", Self::at_length(command)).await
+    }
+
+    /// For a command that has time limits of its own.
+    pub async fn at_length(command: &mut Command) -> Self {
+        let output = command.output().await.unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
         Self { status: output.status.code().unwrap(), out: text(output.stdout), err: text(output.stderr) }
     }

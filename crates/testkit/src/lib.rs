@@ -1,0 +1,7 @@
+//! Real servers for the tests, each private and short-lived. `scripts/setup` installs them.
+
+mod postgres;
+mod process;
+
+pub use postgres::Postgres;
+pub use process::{Server, free_port};
