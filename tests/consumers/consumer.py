@@ -192,6 +192,7 @@ HANDLERS = {
     "works-from-memory": works_from_memory,
     "dedupes-in-memory": dedupes_in_memory,
     "dies-on-failure": dies_on_failure,
+    "does-nothing": lambda event: None,
 }
 
 

@@ -31,6 +31,13 @@ pub struct Request {
     pub body: Bytes,
 }
 
+/// Where racing requests wait for each other, and how long after that this one goes.
+#[derive(Clone)]
+pub struct Line {
+    pub rivals: Arc<Barrier>,
+    pub handicap: Duration,
+}
+
 pub struct Reply {
     pub outcome: Outcome,
     pub status: Option<u16>,
@@ -52,11 +59,14 @@ impl Sender {
     }
 
     /// Requests that share a `line` each keep their last byte until all are that far.
-    pub async fn send(&self, request: Request, patience: Duration, line: Option<Arc<Barrier>>) -> Reply {
+    pub async fn send(&self, request: Request, patience: Duration, line: Option<Line>) -> Reply {
         let Request { method, url, mut headers, mut body } = request;
-        let start = async |line: Arc<Barrier>| {
+        let start = async |line: Line| {
             sleep(LINING_UP).await;
-            _ = timeout(WAIT_FOR_RIVALS, line.wait()).await;
+            _ = timeout(WAIT_FOR_RIVALS, line.rivals.wait()).await;
+            if !line.handicap.is_zero() {
+                sleep(line.handicap).await;
+            }
         };
         let body = match line {
             Some(line) if !body.is_empty() => {

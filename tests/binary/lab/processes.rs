@@ -42,12 +42,7 @@ async fn what_prevents_a_verdict_is_named_with_the_last_output_and_no_secret() {
         ),
         ("FROM credits", "FROM debits", "\"credits\" cannot be read: no such table: debits", "is up"),
         ("FROM log WHERE id = 'or_", "FROM log WHERE id = 'no_", "the effect \"log\" never showed", "is up"),
-        (
-            "\"order\":\"or_{{key}}\"",
-            "\"order\":\"fixed\"",
-            "messages reached the mailbox, but none mentions",
-            "is up",
-        ),
+        ("consumer.py inline", "consumer.py does-nothing", "the clean run showed no effect", "is up"),
         (
             "[mailbox]",
             "[[setup]]\ncommand = 'echo no room >&2; exit 3'\n[mailbox]",

@@ -24,7 +24,8 @@ pub fn side_by_side(report: &Report) -> String {
         rows.extend(steps.map(|(naive, inbox)| {
             let mut right = after(inbox);
             right[0] = format!("{FAINT}│{FAINT:#} {}", right[0]);
-            [vec![format!(" {}", naive.step), naive.standing().replace("valid, ", "")], after(naive), right].concat()
+            [vec![format!(" {}", naive.step), naive.standing().replace("valid, ", "")], after(naive), right]
+                .concat()
         }));
     }
     let rebuilt = report.trials.iter().flat_map(|trial| &trial.effects).filter(|it| it.effect == "rebuilt");

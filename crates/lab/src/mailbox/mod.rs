@@ -24,6 +24,10 @@ pub struct Mailbox(Arc<Mutex<State>>);
 struct State {
     trials: Vec<Slot>,
     idempotency_keys: HashSet<String>,
+    /// Those of messages that were made to fail.
+    offered_keys: HashSet<String>,
+    has_seen_a_key_again: bool,
+    has_seen_no_key: bool,
     last_activity: Option<Instant>,
     /// Messages that mention no trial.
     strays: usize,
@@ -100,6 +104,12 @@ impl Mailbox {
         self.0.lock().strays
     }
 
+    /// Whether messages carry idempotency keys that stay the same when they are sent again.
+    pub fn keys_are_steady(&self) -> bool {
+        let state = self.0.lock();
+        state.has_seen_a_key_again && !state.has_seen_no_key
+    }
+
     pub fn idle_for(&self) -> Duration {
         self.0.lock().last_activity.map_or(Duration::MAX, |then| then.elapsed())
     }
@@ -138,6 +148,10 @@ impl Mailbox {
                 self.0.lock().note(&trials, Outcome::Held, Some("accepted, and not answered yet"));
             }
         }
+        self.0
+            .lock()
+            .offered_keys
+            .extend(message.idempotency_key.clone().filter(|_| gate.fault == Fault::Fail));
         gate.hits.send_modify(|hits| *hits += 1);
         if gate.fault == Fault::Fail {
             return Answer::Failed;
@@ -155,11 +169,14 @@ impl Mailbox {
             state.note(trials, Outcome::Absorbed, Some("its idempotency key is known"));
             return Answer::Accepted;
         }
+        state.has_seen_no_key |= message.idempotency_key.is_none();
+        state.has_seen_a_key_again |=
+            message.idempotency_key.as_ref().is_some_and(|key| state.offered_keys.contains(key));
         state.strays += usize::from(trials.is_empty());
         state.note(
             trials,
             Outcome::Accepted,
-            message.idempotency_key.is_none().then_some("it has no idempotency key"),
+            message.idempotency_key.is_none().then_some("no idempotency key"),
         );
         for &trial in trials {
             let slot = &mut state.trials[trial];

@@ -195,6 +195,18 @@ pub fn write(reports: &[Report], folder: &Path) -> io::Result<()> {
 }
 
 impl Finding {
+    /// `also`, with the mixtures counted and not named.
+    pub fn also_in(&self) -> String {
+        let (mixtures, mut names): (Vec<_>, Vec<_>) =
+            self.also.iter().cloned().partition(|name| name.starts_with("mixture-"));
+        names.extend(if mixtures.len() > 1 {
+            vec![format!("{} mixtures", mixtures.len())]
+        } else {
+            mixtures
+        });
+        names.join(", ")
+    }
+
     /// A block to paste into the lab file.
     pub fn as_scenario(&self) -> String {
         let steps: Vec<_> = self.steps.iter().map(|step| Value::from(step.as_str()).to_string()).collect();

@@ -146,7 +146,7 @@ pub(super) fn proof(report: &Report, findings: &[Finding]) -> String {
     out += &paragraph("Likely cause", 12, &first.cause);
     out += &paragraph("Mend", 12, &first.mend);
     if !first.also.is_empty() {
-        out += &paragraph("Also in", 12, &first.also.join(", "));
+        out += &paragraph("Also in", 12, &first.also_in());
     }
     out += &format!("  Reproduce     {}\n", printable(&first.reproduce));
     out.extend(

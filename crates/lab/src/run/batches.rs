@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use futures_util::{TryStreamExt, future::try_join_all, stream};
 
 use super::{
-    Progress, Run,
+    Progress, Run, is_built_in_scenario,
     lockstep::Lockstep,
     player::Player,
     trial::{Miss, Role, Trial},
 };
 use crate::{
     Inconclusive,
-    schedule::{Manner, Scenario, Step, Trait},
+    schedule::{Fault, Manner, Scenario, Sending, Step, Trait},
 };
 
 /// In the order in which they run.
@@ -39,9 +39,8 @@ impl Class {
 impl Run<'_> {
     fn class(&self, trial: &Trial) -> Class {
         let stops = trial.schedule.0.iter().filter(|step| step.stops_consumer());
-        let is_held = |sending: &crate::schedule::Sending| {
-            sending.manner == Manner::Timeout && self.bench.pace.mails(sending.part)
-        };
+        let is_held =
+            |sending: &Sending| sending.manner == Manner::Timeout && self.bench.pace.mails(sending.part);
         Class {
             stops: stops.map(|step| matches!(step, Step::Mail { .. })).collect(),
             holds: trial.has(Trait::Hold) || trial.schedule.sendings().any(is_held),
@@ -57,18 +56,17 @@ impl Run<'_> {
         let (mut played, mut has_killed) = (Vec::new(), false);
         for (class, mut batch) in batches {
             self.tell(class.stage());
+            // A kill must not be blamed for what an earlier trial had yet to finish.
+            if !class.stops.is_empty() && !std::mem::replace(&mut has_killed, true) {
+                self.watch(&self.played(), self.bench.lab.consumer.deadline.min(self.bench.reach() * 2))
+                    .await?;
+            } else {
+                self.watch(&played, self.bench.reach()).await?;
+            }
             while !batch.is_empty() {
                 if !class.stops.is_empty() && self.bench.survives_kills.get() {
                     batch.iter().for_each(|&trial| self.trials[trial].missed.set(Some(Miss::SurvivedKill)));
                     break;
-                }
-                // A kill must not be blamed for what an earlier trial had yet to finish.
-                let is_first_kill = !class.stops.is_empty() && !std::mem::replace(&mut has_killed, true);
-                if is_first_kill {
-                    self.watch(&self.played(), self.bench.lab.consumer.deadline.min(self.bench.reach() * 2))
-                        .await?;
-                } else {
-                    self.watch(&played, self.bench.reach()).await?;
                 }
                 self.play(&batch).await?;
                 played = batch;
@@ -85,11 +83,19 @@ impl Run<'_> {
         if batch().all(has_missed) {
             return Vec::new();
         }
-        let again = batch().filter(|trial| has_missed(trial) && trial.role != Role::Mixture);
+        let again = batch().filter(|trial| has_missed(trial) && self.is_needed(trial));
         let again: Vec<_> = again
             .map(|it| (Scenario { name: it.name.clone(), schedule: it.schedule.clone() }, it.role))
             .collect();
         again.into_iter().map(|(scenario, role)| self.add(scenario, role)).collect()
+    }
+
+    /// Whether its fault must come about for the run to be whole. A stall has nothing to show of steady keys.
+    pub(super) fn is_needed(&self, trial: &Trial) -> bool {
+        let stalls =
+            trial.schedule.0.iter().any(|step| matches!(step, Step::Mail { fault: Fault::Stall, .. }));
+        trial.role != Role::Mixture
+            && !(stalls && is_built_in_scenario(&trial.name) && self.bench.mailbox.keys_are_steady())
     }
 
     pub(super) async fn play(&self, batch: &[usize]) -> Result<(), Inconclusive> {

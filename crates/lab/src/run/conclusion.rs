@@ -120,9 +120,7 @@ impl Run<'_> {
                 let proof =
                     Mismatch { trial: swallowed.trial.index, effect, expected, deviation: Deviation::Less };
                 // Where the first event wins, order matters for the same reason.
-                let same = suspects.extract_if(.., |it| {
-                    it.proof.effect == effect && self.trials[it.proof.trial].has(Trait::Disorder)
-                });
+                let same = suspects.extract_if(.., |it| self.trials[it.proof.trial].has(Trait::Disorder));
                 let also = same.flat_map(|it| [vec![it.proof.trial], it.also].concat()).collect();
                 found.push((Suspect { kind: Kind::Lost, proof, also }, diagnosis::OBJECT_DEDUPE));
             }
@@ -139,7 +137,10 @@ impl Run<'_> {
             Role::Reference => it.observed[proof.effect] == *observed,
             _ => also.contains(&it.index),
         };
-        let others = || self.tries(&trial.schedule).filter(|it| it.index != trial.index);
+        let is_alike = |it: &&Trial| {
+            it.index != trial.index && (it.role == Role::Reference) == (trial.role == Role::Reference)
+        };
+        let others = || self.tries(&trial.schedule).filter(is_alike);
         let mut names: Vec<String> = Vec::new();
         for name in also.iter().map(|&it| &self.trials[it].name) {
             if *name != trial.name && !names.contains(name) {
@@ -189,10 +190,9 @@ impl Run<'_> {
             }
         }
         report.untested.extend(self.untested.iter().cloned());
-        let planned = self
-            .trials
-            .iter()
-            .filter(|it| it.role == Role::Planned && self.tries(&it.schedule).next().is_none());
+        let planned = self.trials.iter().filter(|it| {
+            it.role == Role::Planned && self.is_needed(it) && self.tries(&it.schedule).next().is_none()
+        });
         for note in planned.filter_map(|trial| Some(Note::new(&trial.name, trial.missed.get()?.reason()))) {
             if !report.untested.contains(&note) {
                 report.untested.push(note);

@@ -88,10 +88,11 @@ impl<'a> Judge<'a> {
         (0..self.lab.effects.len()).filter(|&effect| self.is_stable(effect)).filter(differs).collect()
     }
 
-    /// Whether any clean delivery changes it.
+    /// Whether any clean delivery of events changes it.
     pub fn shows(&self, effect: usize) -> bool {
         let Some(untouched) = self.after(&[]) else { return false };
-        self.references.values().flatten().any(|trial| trial.observed[effect] != untouched[effect])
+        let mut trials = self.references.values().flatten().filter(|trial| !trial.has(Trait::Request));
+        trials.any(|trial| trial.observed[effect] != untouched[effect])
     }
 
     /// Whether it should have shown, and has not. A mailbox may be there only for its replies.

@@ -1,12 +1,15 @@
 //! The steps in which the mailbox fails or holds a trial's messages.
 
-use std::{pin::pin, time::Duration};
+use std::{cell::Cell, pin::pin, time::Duration};
 
 use futures_util::{
     FutureExt,
-    future::{join, try_join, try_join_all},
+    future::{join, maybe_done, select, try_join, try_join_all},
 };
-use tokio::time::{Instant, sleep, timeout};
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep, timeout},
+};
 
 use super::{player::Player, trial::Miss};
 use crate::{
@@ -75,7 +78,7 @@ impl Player<'_> {
             }
             Ok(outcomes)
         };
-        let mut attempts = pin!(futures_util::future::maybe_done(attempts));
+        let mut attempts = pin!(maybe_done(attempts));
         let mut first_failure = pin!(self.while_busy(|| !gate.was_hit()).fuse());
         tokio::select! {
             () = &mut attempts => (&mut first_failure).await,
@@ -99,23 +102,32 @@ impl Player<'_> {
             (Manner::Timeout, _) => SHORT_TIMEOUT + bench.pace.slowest(),
             _ => self.patience(sending),
         };
-        let (ended, first_has_ended) = tokio::sync::oneshot::channel();
-        let first_attempt = self.attempt(first, patience(first), None).inspect(|_| _ = ended.send(()));
+        let first_ended = Cell::new(None::<Instant>);
+        let first_attempt =
+            self.attempt(first, patience(first), None).inspect(|_| first_ended.set(Some(Instant::now())));
+        let trailing = bench.pace.lag * 2 + POLL * 10;
         let others = async {
             // Before a kill nothing is released, so what stands behind another trial's message will not come.
-            let is_hopeless = || kill && self.lockstep.has_held_for(HOLD + bench.pace.slowest());
-            self.while_busy(|| !gate.was_hit() && !is_hopeless()).await;
+            let is_stuck = || kill && self.lockstep.has_held_for(HOLD + bench.pace.slowest());
+            let sends_none = || {
+                !bench.pace.mails(first.part)
+                    && first_ended.get().is_some_and(|then| then.elapsed() > trailing)
+            };
+            self.while_busy(|| !gate.was_hit() && !is_stuck() && !sends_none()).await;
             if gate.was_hit() {
                 self.lockstep.note_held();
             }
-            if first.manner == Manner::Timeout {
-                _ = first_has_ended.await;
+            while first.manner == Manner::Timeout && first_ended.get().is_none() {
+                sleep(POLL).await;
             }
-            let attempts =
-                try_join_all(rest.iter().map(|&sending| self.attempt(sending, patience(sending), None)));
+            let rest_ended = Notify::new();
+            let attempts = rest.iter().map(|&sending| self.attempt(sending, patience(sending), None));
+            let attempts = try_join_all(attempts).inspect(|_| rest_ended.notify_one());
             let end = async {
-                let time = if rest.is_empty() && kill { POLL * 4 } else { HOLD + bench.pace.slowest() };
-                _ = timeout(time, gate.hit(2)).await;
+                let after_answers =
+                    rest_ended.notified().then(|()| sleep(if rest.is_empty() { POLL * 4 } else { trailing }));
+                _ = timeout(HOLD + bench.pace.slowest(), select(pin!(gate.hit(2)), pin!(after_answers)))
+                    .await;
                 let stopped = if kill { self.stop_consumer().await } else { Ok(()) };
                 bench.mailbox.heal(self.trial.index);
                 stopped

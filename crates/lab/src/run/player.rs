@@ -17,13 +17,16 @@ use crate::{
     Inconclusive,
     file::Part,
     report::{Actor, Novelty, Outcome, Record},
-    schedule::{Fault, Manner, Sending, Step},
+    schedule::{Fault, Manner, Sending, Step, Trait},
+    sender::Line,
 };
 
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const MAX_PAUSE: Duration = Duration::from_millis(500);
 /// For what a consumer may rightly refuse for good, such as a copy of an event that it has taken.
 const FEW_RETRIES: u32 = 2;
+/// Two routes reach their checks at different times, so successive tries of such a race start further apart.
+const HANDICAPS_MS: [u64; 3] = [0, 2, 10];
 /// A cold consumer may be slow, and the clean run must not time out.
 const CLEAN_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -99,9 +102,17 @@ impl<'a> Player<'a> {
         {
             return self.under_fault(Fault::Hold, &[sendings[0], Manner::Plain.of(part)], false).await;
         }
-        let line = (sendings.len() > 1).then(|| Arc::new(Barrier::new(sendings.len())));
-        let attempts =
-            sendings.iter().map(|&sending| self.attempt(sending, self.patience(sending), line.clone()));
+        let (rivals, trial) = (Arc::new(Barrier::new(sendings.len())), self.trial);
+        let handicap = Duration::from_millis(if trial.has(Trait::Request) {
+            HANDICAPS_MS[trial.index % HANDICAPS_MS.len()]
+        } else {
+            0
+        });
+        let attempts = sendings.iter().zip(0..).map(|(&sending, place)| {
+            let line =
+                (sendings.len() > 1).then(|| Line { rivals: rivals.clone(), handicap: handicap * place });
+            self.attempt(sending, self.patience(sending), line)
+        });
         let outcomes = try_join_all(attempts).await?;
         self.follow_up(sendings, &outcomes).await
     }
@@ -165,7 +176,7 @@ impl<'a> Player<'a> {
         &self,
         sending: Sending,
         patience: Duration,
-        line: Option<Arc<Barrier>>,
+        line: Option<Line>,
     ) -> Result<Outcome, Inconclusive> {
         let (lab, trial, Sending { part, manner }) = (self.bench.lab, self.trial, sending);
         let mut record = Record::now(Actor::Sender, sending.text(&lab.story.cast), Outcome::ConnectionLost);

@@ -52,7 +52,7 @@ impl Run<'_> {
             let (trial, is_mixed) =
                 (&self.trials[mismatch.trial], self.root(mismatch.trial).role == Role::Mixture);
             let kind = kind(trial, &mismatch, &judge);
-            let faults = implied(trial);
+            let faults = trial.schedule.implied_traits(&judge.lab.story.cast);
             let explains = |known: &&mut Suspect| {
                 let mut shown_in = known.also.iter().chain([&known.proof.trial]);
                 known.proof.effect == mismatch.effect
@@ -144,8 +144,12 @@ impl Run<'_> {
                 .map(|it| (tries(&it) / TRIES, it))
                 .chain([(tries(&trial.schedule), trial.schedule.clone())]);
             for (wanted, schedule) in wanted {
-                let planned =
-                    self.trials.iter().map(|it| &it.schedule).chain(reruns.iter().map(|(_, it)| it));
+                let planned = self
+                    .trials
+                    .iter()
+                    .filter(|it| it.role != Role::Reference)
+                    .map(|it| &it.schedule)
+                    .chain(reruns.iter().map(|(_, it)| it));
                 let missing = wanted.saturating_sub(planned.filter(|it| **it == schedule).count());
                 reruns.extend(vec![(self.root(trial.index).index, schedule); missing]);
             }
@@ -161,14 +165,4 @@ impl Run<'_> {
         });
         orders.collect::<BTreeSet<_>>().into_iter().map(|order| self.add_reference(order)).collect()
     }
-}
-
-/// Its traits, and those that they bring with them.
-fn implied(trial: &Trial) -> BTreeSet<Trait> {
-    let brought = trial.traits.iter().flat_map(|fault| match fault {
-        Trait::Kill => &[Trait::Restart, Trait::Repeat][..],
-        Trait::Fail => &[Trait::Repeat],
-        _ => &[],
-    });
-    trial.traits.iter().chain(brought).copied().collect()
 }

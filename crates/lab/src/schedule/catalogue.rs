@@ -58,7 +58,9 @@ pub const CATALOGUE: [Entry; 16] = [
         let races = rivals.flat_map(|(event, request)| {
             let held =
                 [[event, request], [request, event]].map(|parts| Step::mail(Fault::Hold, &parts, false));
-            let steps = vec![Step::race(&[event, request]); RACES].into_iter();
+            let steps = [[event, request], [request, event]]
+                .into_iter()
+                .flat_map(|parts| vec![Step::race(&parts); RACES]);
             steps
                 .chain(held.into_iter().filter(move |_| means.mails[event]))
                 .map(move |step| Schedule::reaching(event, [step]))
@@ -118,7 +120,7 @@ pub const CATALOGUE: [Entry; 16] = [
     ("held-kill", |_, means| {
         let held = mailing(means, |event| Step::mail(Fault::Hold, &[event], true))?;
         let stalled = mailing(means, |event| Step::mail(Fault::Stall, &[event], true))?;
-        means.can_kill.then(|| held.into_iter().chain(stalled).collect()).ok_or(NO_KILLS)
+        means.can_kill.then(|| held.into_iter().chain(stalled.into_iter().take(1)).collect()).ok_or(NO_KILLS)
     }),
 ];
 

@@ -218,6 +218,16 @@ impl Schedule {
         traits
     }
 
+    /// Its traits, and those that they bring with them.
+    pub fn implied_traits(&self, cast: &Cast) -> BTreeSet<Trait> {
+        let implied = self.traits(cast).into_iter().flat_map(|fault| match fault {
+            Trait::Kill => vec![fault, Trait::Restart, Trait::Repeat],
+            Trait::Fail => vec![fault, Trait::Repeat],
+            _ => vec![fault],
+        });
+        implied.collect()
+    }
+
     /// Less is easier to read.
     pub fn weight(&self) -> usize {
         let of_sending = |sending: &Sending| match sending.manner {

@@ -4,19 +4,22 @@ use super::{Cast, Manner, Schedule, Step};
 
 const MAX_CANDIDATES: usize = 24;
 
-/// Lightest first. Each is lighter than `schedule`, still has a fault, and keeps to the story's rules of order.
+/// Lightest first. Each is lighter than `schedule`, has some of its faults and no others, and keeps to the story's
+/// rules of order.
 pub fn candidates(schedule: &Schedule, cast: &Cast) -> Vec<Schedule> {
     let mut all: Vec<_> = with_one_fault(schedule, cast)
         .chain(without_a_part(schedule))
         .chain(with_a_step_eased(schedule))
         .collect();
+    let faults = schedule.implied_traits(cast);
     all.retain(|candidate| {
         candidate.weight() < schedule.weight()
             && candidate.sendings().next().is_some()
             && !candidate.traits(cast).is_empty()
+            && candidate.traits(cast).is_subset(&faults)
             && (cast.allows(&candidate.first_copies()) || !cast.allows(&schedule.first_copies()))
     });
-    all.sort_by_cached_key(|candidate| (candidate.weight(), candidate.text(cast)));
+    all.sort_by_cached_key(|candidate| (candidate.weight(), candidate.first_copies(), candidate.text(cast)));
     all.dedup();
     all.truncate(MAX_CANDIDATES);
     all
