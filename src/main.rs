@@ -10,7 +10,7 @@ mod signals;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use commands::{configure, lab, mend, send, serve, status, tail};
+use commands::{breakers, configure, lab, mend, replay, send, serve, status, stuck, tail};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -51,6 +51,19 @@ enum Command {
     Pause(mend::Target),
     /// Send to a paused destination again
     Resume(mend::Target),
+    /// List the events that a destination has given up
+    DeadLetters(replay::DeadLetters),
+    /// Send events to a destination again
+    Replay(replay::Start),
+    /// List replays, or cancel one
+    Replays(replay::List),
+    /// Show each circuit breaker and its latest changes
+    Breakers(client::Remote),
+    /// Open or close a circuit breaker by hand
+    #[command(subcommand)]
+    Breaker(breakers::Force),
+    /// Drop the place of a destination that has left the configuration
+    Forget(mend::Forget),
 }
 
 #[tokio::main]
@@ -64,10 +77,16 @@ async fn main() -> ExitCode {
         Command::Status(remote) => status::status(&remote).await,
         Command::Tail(tail) => tail.run().await,
         Command::Trace(trace) => trace.run().await,
-        Command::Stuck(remote) => status::stuck(&remote).await,
+        Command::Stuck(remote) => stuck::run(&remote).await,
         Command::Retry(streams) => streams.retry().await,
         Command::Skip(skip) => skip.run().await,
         Command::Pause(target) => target.pause().await,
         Command::Resume(target) => target.resume().await,
+        Command::DeadLetters(list) => list.run().await,
+        Command::Replay(start) => start.run().await,
+        Command::Replays(list) => list.run().await,
+        Command::Breakers(remote) => breakers::list(&remote).await,
+        Command::Breaker(force) => force.run().await,
+        Command::Forget(forget) => forget.run().await,
     })
 }

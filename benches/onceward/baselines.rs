@@ -8,6 +8,7 @@ use std::{
 use axum::{Json, Router, extract::Request, routing::post};
 use jiff::Timestamp;
 use onceward_core::{Event, Outcome, Receipt, Webhook};
+use onceward_delivery::Envelope;
 use onceward_server::{Config, Origin};
 use rusqlite::{Connection, params};
 use tokio::{
@@ -54,7 +55,7 @@ impl Baseline {
                     slots.acquire().await,
                 );
                 tokio::spawn(async move {
-                    destination.target.send(&event, 0, 1).await;
+                    destination.target.send(&event, &Envelope::FIRST).await;
                     drop(slot);
                 });
             }

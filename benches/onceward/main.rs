@@ -4,7 +4,9 @@
 
 mod api;
 mod baselines;
+mod guards;
 mod load;
+mod outages;
 mod report;
 mod server;
 mod sink;
@@ -55,5 +57,7 @@ fn main() {
     tokio::task::LocalSet::new().block_on(&runtime, async {
         webhooks::run(&options).await;
         api::run(&options).await;
+        outages::run(&options).await;
+        guards::run(&options).await;
     });
 }

@@ -28,9 +28,11 @@ pub fn scratch_folder() -> TempDir {
 /// The shipped defaults, with a tolerance that outlasts the run, since requests are signed beforehand.
 pub fn config(forward_to: Option<&str>) -> String {
     let source = format!("[sources.billing]\nscheme = 'stripe'\nsecrets = '{SECRET}'\ntolerance = '1d'\n");
-    let destination = forward_to
-        .map(|url| format!("[destinations.app]\nurl = '{url}'\nsources = 'billing'\nsecrets = '{SECRET}'\n"));
-    source + &destination.unwrap_or_default()
+    source + &forward_to.map(|url| destination("app", url)).unwrap_or_default()
+}
+
+pub fn destination(name: &str, url: &str) -> String {
+    format!("[destinations.{name}]\nurl = '{url}'\nsources = 'billing'\nsecrets = '{SECRET}'\n")
 }
 
 impl Server {

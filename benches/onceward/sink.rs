@@ -1,6 +1,6 @@
 //! A destination that accepts everything, and counts.
 
-use std::time::Duration;
+use std::{net::SocketAddr, rc::Rc, time::Duration};
 
 use bytes::BytesMut;
 use tokio::{
@@ -14,6 +14,7 @@ use tokio::{
 use crate::load::read_message;
 
 pub struct Sink {
+    pub address: SocketAddr,
     pub url: String,
     received: watch::Receiver<usize>,
     accepting: JoinHandle<()>,
@@ -21,21 +22,28 @@ pub struct Sink {
 
 impl Sink {
     pub async fn start() -> Self {
+        Self::answering(0).await
+    }
+
+    /// With a body of so many bytes.
+    pub async fn answering(bytes: usize) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (url, (count, received)) =
-            (format!("http://{}/", listener.local_addr().unwrap()), watch::channel(0));
+        let (address, (count, received)) = (listener.local_addr().unwrap(), watch::channel(0));
+        let answer: Rc<str> =
+            format!("HTTP/1.1 200 OK\r\ncontent-length: {bytes}\r\n\r\n{}", "x".repeat(bytes)).into();
         let accepting = spawn_local(async move {
             while let Ok((mut socket, _)) = listener.accept().await {
-                let (count, mut buffer) = (count.clone(), BytesMut::new());
+                let (count, answer, mut buffer) = (count.clone(), answer.clone(), BytesMut::new());
+                socket.set_nodelay(true).unwrap();
                 spawn_local(async move {
                     while read_message(&mut socket, &mut buffer).await.is_some() {
-                        _ = socket.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n").await;
+                        _ = socket.write_all(answer.as_bytes()).await;
                         count.send_modify(|count| *count += 1);
                     }
                 });
             }
         });
-        Self { url, received, accepting }
+        Self { address, url: format!("http://{address}/"), received, accepting }
     }
 
     pub async fn received(&mut self, count: usize) {

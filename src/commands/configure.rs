@@ -59,7 +59,7 @@ impl Check {
     pub fn run(self) -> Result<()> {
         let file = self.file.or(self.config).unwrap_or_else(|| DEFAULT_FILE.into());
         let overrides = Overrides { port: env::var("PORT").ok(), ..Overrides::default() };
-        let Config { locations, sources, destinations, .. } =
+        let Config { locations, sources, destinations, guards, alerts, .. } =
             Config::load(&Origin::File(file.clone()), &overrides)?;
         say!(
             "{} is valid: {}, {}.",
@@ -74,6 +74,12 @@ impl Check {
         for destination in destinations {
             let sources = destination.policy.filter.sources.join(", ");
             say!("  delivers  {sources} to {} at {}", destination.name, destination.target.origin)?;
+        }
+        for guard in guards {
+            say!("  guards    {} at http://{} as {}", guard.origin, guard.listen, guard.name)?;
+        }
+        if let Some(alerts) = alerts {
+            say!("  alerts    {}", alerts.url.origin().ascii_serialization())?;
         }
         Ok(())
     }

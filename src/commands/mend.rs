@@ -1,4 +1,4 @@
-//! `onceward retry`, `skip`, `pause` and `resume`
+//! `onceward retry`, `skip`, `pause`, `resume` and `forget`
 
 use std::io::{self, IsTerminal};
 
@@ -16,9 +16,9 @@ use crate::{
 pub struct Target {
     /// The destination's name
     #[arg(long, short, value_name = "NAME")]
-    destination: String,
+    pub destination: String,
     #[command(flatten)]
-    remote: Remote,
+    pub remote: Remote,
 }
 
 #[derive(clap::Args)]
@@ -41,6 +41,30 @@ pub struct Skip {
     yes: bool,
     #[command(flatten)]
     streams: Streams,
+}
+
+#[derive(clap::Args)]
+pub struct Forget {
+    /// Do not ask first
+    #[arg(long, short)]
+    yes: bool,
+    #[command(flatten)]
+    target: Target,
+}
+
+impl Forget {
+    pub async fn run(&self) -> Result<()> {
+        let name = &self.target.destination;
+        if !self.yes {
+            confirm(&format!(
+                "{name} will lose its place and its dead letters, and will not get the events that wait for it."
+            ))?;
+        }
+        self.target
+            .order("forget", None, |_| format!("{name} is forgotten. Its events stay in the log."))
+            .await
+            .map(drop)
+    }
 }
 
 impl Target {
@@ -108,7 +132,7 @@ impl Skip {
     }
 }
 
-fn confirm(consequence: &str) -> Result<()> {
+pub fn confirm(consequence: &str) -> Result<()> {
     if !io::stdin().is_terminal() {
         bail!(Usage(format!("{consequence} Add --yes if that is what you want")));
     }

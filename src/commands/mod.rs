@@ -1,10 +1,13 @@
+pub mod breakers;
 pub mod configure;
 pub mod lab;
 pub mod lab_init;
 pub mod mend;
+pub mod replay;
 pub mod send;
 pub mod serve;
 pub mod status;
+pub mod stuck;
 pub mod tail;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};

@@ -1,18 +1,18 @@
-//! `onceward status`, `stuck` and `trace`
+//! `onceward status` and `trace`
 
 use std::io;
 
 use anyhow::Result;
-use onceward_core::wire::{Attempts, Status, StuckKind, StuckList};
+use onceward_core::{
+    breaker::State,
+    wire::{Attempts, Status},
+};
 use reqwest::Method;
 
 use crate::{
     client::Remote,
-    output::{BAD, FAINT, count, printable, say, span_from_now, table},
+    output::{BAD, count, printable, say, span_from_now, table},
 };
-
-/// More than a person reads; `--json` has the rest.
-const STUCK_SHOWN: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Trace {
@@ -36,11 +36,6 @@ impl Trace {
 pub async fn status(remote: &Remote) -> Result<()> {
     let client = remote.connect()?;
     client.call_and_print(client.request(Method::GET, &["status"]), show_status).await.map(drop)
-}
-
-pub async fn stuck(remote: &Remote) -> Result<()> {
-    let client = remote.connect()?;
-    client.call_and_print(client.request(Method::GET, &["stuck"]), show_stuck).await.map(drop)
 }
 
 fn show_status(status: &Status) -> io::Result<()> {
@@ -76,7 +71,11 @@ fn show_status(status: &Status) -> io::Result<()> {
             [
                 it.name.clone(),
                 it.origin.clone(),
-                if it.paused.is_some() { "paused" } else { "running" }.to_owned(),
+                match (&it.paused, it.breaker) {
+                    (Some(_), _) => "paused".into(),
+                    (None, State::Closed) => "running".into(),
+                    (None, state) => format!("breaker {}", state.as_str()),
+                },
                 it.delivered.to_string(),
                 it.lag.to_string(),
                 it.retrying.to_string(),
@@ -89,59 +88,11 @@ fn show_status(status: &Status) -> io::Result<()> {
             rows,
         )?;
     }
-    if destinations.iter().any(|it| it.paused.is_some() || it.retrying + it.exhausted > 0) {
+    if destinations
+        .iter()
+        .any(|it| it.paused.is_some() || it.breaker != State::Closed || it.retrying + it.exhausted > 0)
+    {
         say!("\nSome events are waiting. `onceward stuck` says why.")?;
-    }
-    Ok(())
-}
-
-fn show_stuck(list: &StuckList) -> io::Result<()> {
-    if list.total == 0 {
-        return say!("Nothing is stuck.");
-    }
-    for row in list.stuck.iter().take(STUCK_SHOWN) {
-        let state = match (row.kind, row.retry_at) {
-            (StuckKind::Paused, _) => "paused".to_owned(),
-            _ if list
-                .stuck
-                .iter()
-                .any(|it| it.kind == StuckKind::Paused && it.destination == row.destination) =>
-            {
-                "failed, and behind the pause".to_owned()
-            }
-            (_, Some(time)) if time > jiff::Timestamp::now() => {
-                format!("retrying in {}", span_from_now(time))
-            }
-            (_, Some(_)) => "retrying now".to_owned(),
-            (_, None) => "exhausted".to_owned(),
-        };
-        let place = row
-            .stream
-            .as_ref()
-            .zip(row.seq)
-            .map(|(stream, seq)| format!(", {} at seq {seq}", printable(stream)));
-        let attempts = row.attempts.map(|attempts| format!(", {}", count(attempts, "attempt")));
-        say!("{BAD}{state}{BAD:#}: {}{}", row.destination, place.unwrap_or_default())?;
-        say!(
-            "  {} waiting for {}{}",
-            count(row.backlog, "event"),
-            span_from_now(row.since),
-            attempts.unwrap_or_default()
-        )?;
-        if let Some(id) = &row.event_id {
-            say!("  {FAINT}event{FAINT:#}  {}", printable(id))?;
-        }
-        say!(
-            "  {FAINT}cause{FAINT:#}  {}\n  {FAINT}mend{FAINT:#}   {}\n",
-            printable(&row.cause),
-            printable(&row.mend)
-        )?;
-    }
-    if list.total > STUCK_SHOWN {
-        say!(
-            "And {} more. `onceward retry --destination NAME --all` tries all of them.",
-            list.total - STUCK_SHOWN
-        )?;
     }
     Ok(())
 }
@@ -158,7 +109,10 @@ fn show_trace(Attempts { attempts }: &Attempts) -> io::Result<()> {
                 .as_ref()
                 .map_or_else(|| format!("from {}", entry.source), |name| format!("to {name}")),
             entry.attempt.map(|number| number.to_string()).unwrap_or_default(),
-            entry.result.as_str().to_owned(),
+            entry
+                .replay
+                .iter()
+                .fold(entry.result.as_str().to_owned(), |result, id| format!("{result} ({id})")),
             entry.cause.clone().unwrap_or_default(),
         ]
     });

@@ -16,7 +16,7 @@ async fn what_init_writes_is_valid_with_every_comment_switched_on() {
         folder.run(&["check"]).await.says(0, "1 source, 1 destination");
 
         let written = fs::read_to_string(folder.path("onceward.toml")).unwrap();
-        let is_setting = |line: &&str| line.split(' ').nth(1) == Some("=");
+        let is_setting = |line: &&str| line.starts_with('[') || line.split(' ').nth(1) == Some("=");
         let switched_on: Vec<_> =
             written.lines().map(|line| line.strip_prefix("# ").filter(is_setting).unwrap_or(line)).collect();
         folder.write("all.toml", switched_on.join("\n"));

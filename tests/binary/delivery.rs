@@ -19,10 +19,6 @@ use tokio_rustls::{TlsAcceptor, rustls::ServerConfig, server::TlsStream};
 
 use crate::support::{Answer, Delivery, Folder, Gateway, Handler, SECRET, SHOP, closed_port, destination};
 
-async fn gateway_to(url: &str, settings: &str) -> Gateway {
-    Gateway::start(&format!("{SHOP}{}", destination("app", url, settings))).await
-}
-
 /// Answers the event `bad` with `status` until the flag is set.
 async fn failing_until_mended(status: StatusCode) -> (Handler, Arc<AtomicBool>) {
     let mended = Arc::new(AtomicBool::new(false));
@@ -43,7 +39,7 @@ fn cause(entry: &Value) -> &str {
 #[tokio::test]
 async fn a_delivery_is_the_original_bytes_described_and_without_credentials() {
     let handler = Handler::accepting().await;
-    let gateway = gateway_to(&handler.url, "headers = { X-Tenant = 'blue' }").await;
+    let gateway = Gateway::to(&handler.url, "headers = { X-Tenant = 'blue' }").await;
     let body = " {\"id\": \"é 1%\", \"type\":\"paid\",\r\n\"data\":{\"object\":{\"id\":\"o.1\"}}}\n";
     Answer::to(
         gateway
@@ -83,7 +79,7 @@ async fn a_delivery_is_the_original_bytes_described_and_without_credentials() {
 #[tokio::test]
 async fn a_filter_leaves_events_out_and_prev_seq_says_so() {
     let handler = Handler::accepting().await;
-    let gateway = gateway_to(&handler.url, "types = ['invoice.*']").await;
+    let gateway = Gateway::to(&handler.url, "types = ['invoice.*']").await;
     for (id, kind) in ["other", "invoice.sent", "other", "other", "invoice.paid"].iter().enumerate() {
         gateway.order(&id.to_string(), "o1", kind).await;
     }
@@ -96,7 +92,7 @@ async fn a_filter_leaves_events_out_and_prev_seq_says_so() {
 #[tokio::test]
 async fn a_failing_stream_is_held_alone_and_released_in_order() {
     let (handler, mended) = failing_until_mended(StatusCode::INTERNAL_SERVER_ERROR).await;
-    let gateway = gateway_to(&handler.url, "retry = ['1ms']").await;
+    let gateway = Gateway::to(&handler.url, "retry = ['1ms']").await;
     gateway.order("bad", "o 1", "paid").await;
     gateway.order("behind", "o 1", "shipped").await;
     let stuck = gateway.stuck("exhausted").await;
@@ -130,7 +126,8 @@ async fn a_failing_stream_is_held_alone_and_released_in_order() {
 async fn a_skip_leaves_a_dead_letter_and_the_stream_goes_on() {
     for on_exhausted in ["skip", "hold"] {
         let (handler, _) = failing_until_mended(StatusCode::BAD_REQUEST).await;
-        let gateway = gateway_to(&handler.url, &format!("retry = []\non_exhausted = '{on_exhausted}'")).await;
+        let gateway =
+            Gateway::to(&handler.url, &format!("retry = []\non_exhausted = '{on_exhausted}'")).await;
         gateway.order("bad", "o1", "paid").await;
         gateway.order("behind", "o1", "shipped").await;
         if on_exhausted == "hold" {
@@ -148,7 +145,7 @@ async fn a_skip_leaves_a_dead_letter_and_the_stream_goes_on() {
 async fn retry_after_is_honoured_across_a_crash() {
     let handler =
         Handler::answering(|_| async { (StatusCode::TOO_MANY_REQUESTS, [("retry-after", "3600")]) }).await;
-    let gateway = gateway_to(&handler.url, "retry = ['1ms']").await;
+    let gateway = Gateway::to(&handler.url, "retry = ['1ms']").await;
     gateway.order("e1", "o1", "paid").await;
     gateway.trace("e1", 2).await;
 
@@ -162,7 +159,7 @@ async fn retry_after_is_honoured_across_a_crash() {
 #[tokio::test]
 async fn gone_pauses_the_destination_until_a_person_resumes_it() {
     let (handler, mended) = failing_until_mended(StatusCode::GONE).await;
-    let gateway = gateway_to(&handler.url, "retry = []\non_exhausted = 'skip'").await;
+    let gateway = Gateway::to(&handler.url, "retry = []\non_exhausted = 'skip'").await;
     gateway.order("bad", "o1", "paid").await;
     gateway.trace("bad", 2).await;
     gateway.order("later", "o1", "shipped").await;
@@ -215,7 +212,7 @@ async fn the_trace_names_each_kind_of_failure() {
             }
         }
     });
-    let gateway = gateway_to(&handler.await.url, "retry = []\ntimeout = '1s'").await;
+    let gateway = Gateway::to(&handler.await.url, "retry = []\ntimeout = '1s'").await;
     for id in ["moved", "endless", "silent", "stalled"] {
         gateway.order(id, id, "paid").await;
     }
@@ -229,7 +226,7 @@ async fn the_trace_names_each_kind_of_failure() {
     assert!(elsewhere.received(0).await.is_empty());
 
     let (_socket, nobody) = closed_port();
-    let gateway = gateway_to(&nobody, "").await;
+    let gateway = Gateway::to(&nobody, "").await;
     gateway.order("e1", "o1", "paid").await;
     assert!(cause(&gateway.trace("e1", 2).await[1]).contains("connection refused"));
 }
@@ -243,7 +240,7 @@ async fn an_error_page_that_echoes_secrets_puts_none_in_the_trace_or_the_log() {
     };
     let handler = Handler::answering(echo).await;
     let url = handler.url.replace("//", "//user:p%40ssword@") + "?key=query-key";
-    let gateway = gateway_to(&url, "headers = { X-Api-Key = 'header-key' }").await;
+    let gateway = Gateway::to(&url, "headers = { X-Api-Key = 'header-key' }").await;
     gateway.order("e1", "o1", "paid").await;
     let delivery = &handler.received(1).await[0];
     assert_eq!(delivery.header("authorization"), "Basic dXNlcjpwQHNzd29yZA==");

@@ -166,6 +166,25 @@ def dies_on_failure(event):
         os._exit(1)
 
 
+def refuses_early(event):
+    with transaction() as database:
+        (seq,) = database.execute("SELECT coalesce(max(seq), 0) FROM orders WHERE id = :order", event).fetchone()
+    return 409 if event["seq"] > seq + 1 else inline(event)
+
+
+def leases_first(event):
+    """A claim outlives a kill, for longer than the lab's `deadline`."""
+    with transaction() as database:
+        database.execute("DELETE FROM inbox WHERE id = 'lease ' || ? AND at < ?", [event["id"], time.time() - 7])
+        if not claim(database, {"id": f"lease {event['id']}"}):
+            return 409
+    try:
+        inline(event)
+    finally:
+        with transaction() as database:
+            database.execute("DELETE FROM inbox WHERE id = 'lease ' || :id", event)
+
+
 def thank_you_page(order):
     """The app's own route, which grants the credit too."""
     with transaction() as database:
@@ -192,6 +211,8 @@ HANDLERS = {
     "works-from-memory": works_from_memory,
     "dedupes-in-memory": dedupes_in_memory,
     "dies-on-failure": dies_on_failure,
+    "refuses-early": refuses_early,
+    "leases": leases_first,
     "does-nothing": lambda event: None,
 }
 

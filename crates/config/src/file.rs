@@ -1,8 +1,10 @@
 //! A TOML file, and the values that it points to.
 
 use std::{
-    env, fs, io,
-    ops::Range,
+    env,
+    fmt::Display,
+    fs, io,
+    ops::{Range, RangeInclusive},
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -112,6 +114,23 @@ impl File {
 
     pub fn resolve_all(&self, list: &Spanned<List>) -> Result<Vec<String>, ConfigError> {
         self.check(list, |list| list.0.iter().map(|text| self.resolve(text)).collect())
+    }
+
+    pub fn number<T: Copy + Display + PartialOrd>(
+        &self,
+        number: Option<&Spanned<T>>,
+        range: RangeInclusive<T>,
+        default: T,
+    ) -> Result<T, ConfigError> {
+        let Some(number) = number else { return Ok(default) };
+        self.check(number, |&number| match range.contains(&number) {
+            true => Ok(number),
+            false => Err(format!(
+                "{number} is out of range; give a number from {} to {}",
+                range.start(),
+                range.end()
+            )),
+        })
     }
 
     /// A duration that must be more than zero.

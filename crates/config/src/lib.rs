@@ -2,18 +2,20 @@
 //!
 //! Each crate describes its own section with serde and [`Spanned`] values, and checks them through a [`File`].
 
+mod breaker;
 mod error;
 mod file;
 mod list;
 mod secrets;
 mod values;
 
+pub use breaker::BreakerConfig;
 pub use error::ConfigError;
 pub use file::{File, read_text};
 pub use list::List;
 pub use secrets::Secrets;
 pub use toml::{Spanned, Table, Value};
-pub use values::{parse_duration, parse_http_url};
+pub use values::{parse_address, parse_duration, parse_http_url};
 
 /// A string and where it stands in the file.
 pub type Text = Spanned<String>;

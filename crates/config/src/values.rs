@@ -1,6 +1,9 @@
 //! Values that several sections share. Errors give the cause and the mend.
 
-use std::time::Duration;
+use std::{
+    net::{SocketAddr, ToSocketAddrs},
+    time::Duration,
+};
 
 use url::Url;
 
@@ -24,4 +27,11 @@ pub fn parse_http_url(text: &str) -> Result<Url, String> {
         }
         Err(error) => Err(format!("the URL cannot be read ({error}); {EXAMPLE}")),
     }
+}
+
+pub fn parse_address(text: &str) -> Result<SocketAddr, String> {
+    let addresses = text.trim().to_socket_addrs().into_iter().flatten();
+    addresses.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| {
+        format!("{text:?} is not an address; write HOST:PORT, as in \"127.0.0.1:7420\" or \"0.0.0.0:7420\"")
+    })
 }

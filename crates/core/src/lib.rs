@@ -4,6 +4,7 @@
 //! same code that ships.
 
 pub mod append;
+pub mod breaker;
 mod event;
 mod filter;
 mod retry;
@@ -15,7 +16,7 @@ pub mod wire;
 pub use event::{
     API_SOURCE, Content, Event, KeptHeaders, Outcome, Page, Position, Receipt, Seq, StreamHead, Webhook,
 };
-pub use filter::{Filter, Pattern};
+pub use filter::{Filter, Heading, Pattern, Selection};
 pub use retry::RetrySchedule;
 pub use throttle::Throttle;
 
@@ -31,4 +32,9 @@ pub fn digest<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> String {
         context.update(part);
     }
     hex::encode(&context.finish().as_ref()[..16])
+}
+
+/// `time + span`, or the end of time.
+pub fn later(time: jiff::Timestamp, span: std::time::Duration) -> jiff::Timestamp {
+    time.checked_add(span).unwrap_or(jiff::Timestamp::MAX)
 }

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Position, Seq};
+use crate::{Position, Seq, wire::Time};
 
 /// What ingest learned about one arrival of a genuine webhook.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -35,14 +36,14 @@ pub struct Attempt {
     pub cause: Option<String>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum TraceKind {
     Arrival,
     Delivery,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum TraceResult {
     New,
@@ -76,7 +77,7 @@ impl TraceResult {
 }
 
 /// Whether a webhook came from who it claims to. Whether it is new is a separate question.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Authenticity {
     Valid,
@@ -86,9 +87,10 @@ pub enum Authenticity {
 }
 
 /// One line of an event's story, as `GET /v1/attempts` gives it.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct TraceEntry {
     pub kind: TraceKind,
+    #[schemars(with = "Time")]
     pub time: Timestamp,
     pub result: TraceResult,
     pub source: Arc<str>,
@@ -109,6 +111,9 @@ pub struct TraceEntry {
     pub secret: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub destination: Option<String>,
+    /// The id of the replay that sent it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replay: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<u16>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -134,6 +139,7 @@ impl TraceEntry {
             signature: None,
             secret: None,
             destination: None,
+            replay: None,
             status: None,
             duration_ms: None,
             cause: None,

@@ -3,10 +3,12 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use http::{HeaderMap, HeaderName, HeaderValue};
-use onceward_config::{ConfigError, File, List, Spanned, Text, closest, parse_duration, parse_http_url};
+use onceward_config::{
+    BreakerConfig, ConfigError, File, List, Spanned, Text, Value, closest, parse_duration, parse_http_url,
+};
 use onceward_core::{
     API_SOURCE, Filter, Pattern, RetrySchedule,
-    scheduler::{OnExhausted, Policy},
+    scheduler::{Limits, OnExhausted, Policy},
 };
 use onceward_signature::{Keys, Scheme};
 use serde::Deserialize;
@@ -33,6 +35,9 @@ pub struct DestinationConfig {
     retry: Option<Spanned<List>>,
     #[serde(default)]
     on_exhausted: OnExhausted,
+    rate_limit: Option<Spanned<Value>>,
+    #[serde(default)]
+    breaker: BreakerConfig,
 }
 
 /// Where a new destination begins in the log.
@@ -54,6 +59,9 @@ pub struct KnownSource<'a> {
 pub struct Destination {
     pub name: Arc<str>,
     pub policy: Policy,
+    pub limits: Limits,
+    /// One of its sources has types such as `event.action`.
+    pub refines_types: bool,
     pub start: Option<Start>,
     pub target: HttpTarget,
 }
@@ -61,7 +69,12 @@ pub struct Destination {
 impl DestinationConfig {
     pub fn build(&self, name: &str, known: &[KnownSource], file: &File) -> Result<Destination, ConfigError> {
         let url = file.check(&self.url, |text| parse_http_url(&file.resolve(text)?))?;
-        let filter = self.filter(known, file)?;
+        let mut filter = self.filter(known, file)?;
+        let refines_types =
+            known.iter().any(|source| source.refines_types && filter.takes_source(source.name));
+        if refines_types {
+            filter.cover_refinements();
+        }
         let scheme =
             self.scheme.as_ref().map(|scheme| file.check(scheme, |name| Scheme::named(name))).transpose()?;
         let scheme = scheme.unwrap_or(Scheme::STANDARD);
@@ -75,21 +88,18 @@ impl DestinationConfig {
         let timeout = file.duration(self.timeout.as_ref(), DEFAULT_TIMEOUT)?;
         let target = file.check(&self.url, |_| HttpTarget::new(url, headers, keys, &secrets, timeout))?;
 
-        let concurrency = self.concurrency.as_ref().map(|number| {
-            file.check(number, |&number| match number {
-                1..=MAX_CONCURRENCY => Ok(number),
-                _ => Err(format!("`concurrency` is out of range; give a number from 1 to {MAX_CONCURRENCY}")),
-            })
-        });
+        let concurrency = file.number(self.concurrency.as_ref(), 1..=MAX_CONCURRENCY, DEFAULT_CONCURRENCY)?;
+        let interval = self.rate_limit.as_ref().map(|rate| file.check(rate, interval)).transpose()?;
+        let limits = Limits { concurrency, interval, breaker: self.breaker.build(timeout, file)? };
         let waits = |list: &List| list.0.iter().map(|wait| parse_duration(wait)).collect::<Result<_, _>>();
         let retry = self.retry.as_ref().map(|list| file.check(list, waits).map(RetrySchedule));
         let policy = Policy {
             filter,
-            concurrency: concurrency.transpose()?.unwrap_or(DEFAULT_CONCURRENCY),
+            concurrency,
             retry: retry.transpose()?.unwrap_or_default(),
             on_exhausted: self.on_exhausted,
         };
-        Ok(Destination { name: name.into(), policy, start: self.start, target })
+        Ok(Destination { name: name.into(), policy, limits, refines_types, start: self.start, target })
     }
 
     fn filter(&self, known: &[KnownSource], file: &File) -> Result<Filter, ConfigError> {
@@ -112,13 +122,19 @@ impl DestinationConfig {
                 false => Ok(types.iter().map(Pattern::new).collect()),
             })
         });
-        let mut filter =
-            Filter { sources, types: types.transpose()?.unwrap_or_default(), ..Filter::default() };
-        if known.iter().any(|source| source.refines_types && filter.takes_source(source.name)) {
-            filter.cover_refinements();
-        }
-        Ok(filter)
+        Ok(Filter { sources, types: types.transpose()?.unwrap_or_default(), ..Filter::default() })
     }
+}
+
+/// The time between sends that a rate such as `"100/s"` or `"20/10m"` leaves.
+fn interval(rate: &Value) -> Result<Duration, &'static str> {
+    let parsed = rate.as_str().and_then(|text| text.split_once('/')).and_then(|(count, period)| {
+        let period = parse_duration(period).or_else(|_| parse_duration(&format!("1{period}"))).ok()?;
+        period.checked_div(count.trim().parse().ok()?)
+    });
+    parsed
+        .filter(|interval| !interval.is_zero())
+        .ok_or(r#"this is not a rate; write a number and a unit, as in "100/s" or "20/m""#)
 }
 
 fn header(scheme: &Scheme, name: &str, value: &str) -> Result<(HeaderName, HeaderValue), String> {

@@ -1,23 +1,23 @@
-//! Runs one destination: does what its scheduler decides, and tells it what came of that.
+//! Runs one destination: does what its schedulers decide, and tells them what came of that.
 
-use std::{future, mem, sync::Arc, time::Duration};
+use std::{future, iter, mem, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use onceward_core::{
-    Event, Filter, Page, Throttle,
-    scheduler::{Action, LANE_BYTES, Reply, Report, Scheduler, Settled},
-};
-use onceward_store::{Cursor, Limit, Scope, StopOnPanic, Store, StoreError};
+use onceward_core::{Event, Position, scheduler::Report};
+use onceward_store::StopOnPanic;
 use tokio::{
     sync::{mpsc, oneshot},
-    task::{AbortHandle, JoinSet},
+    task::JoinError,
     time::{sleep, timeout},
 };
 
-use crate::Destination;
+use crate::{
+    Destination,
+    journal::Journal,
+    replays::Replays,
+    walk::{Done, Shared, Walk, persist},
+};
 
-const CURSOR_PAGE: Limit = Limit { events: 256, bytes: 4 << 20 };
-const STORE_RETRY_WAIT: Duration = Duration::from_secs(1);
 /// Retries are due by the wall clock, which may jump while we sleep.
 const LONGEST_SLEEP: Duration = Duration::from_secs(30);
 /// Within the 30 s that Kubernetes gives. What is still in flight then is sent again after the restart.
@@ -25,48 +25,35 @@ const DRAIN_TIME: Duration = Duration::from_secs(20);
 
 pub(crate) type Command = Box<dyn FnOnce(&mut Driver) + Send>;
 
-enum Done {
-    Scanned(Arc<Filter>, Page),
-    Read(Arc<str>, Page),
-    Sent(Arc<Event>, u32, Report),
-    Saved,
-}
-
 pub(crate) struct Driver {
-    pub store: Arc<dyn Store>,
-    pub destination: Arc<Destination>,
-    pub scheduler: Scheduler,
+    pub shared: Shared,
+    pub live: Walk,
+    pub replays: Replays,
+    pub journal: Journal,
     /// Dropped once all that has been decided so far is saved.
     pub waiting_for_save: Vec<oneshot::Sender<()>>,
-    filter: Arc<Filter>,
-    tasks: JoinSet<Done>,
-    scan: Option<AbortHandle>,
+    /// No wanted event lies between the cursor and here, which spares a paused destination's metrics the search.
+    pub nothing_wanted_through: Position,
     saving: bool,
-    delivered_lines: Throttle,
-    failed_lines: Throttle,
 }
 
 impl Driver {
-    pub fn new(store: Arc<dyn Store>, destination: Arc<Destination>, scheduler: Scheduler) -> Self {
-        Self {
-            store,
-            filter: Arc::new(destination.policy.filter.clone()),
-            destination,
-            scheduler,
-            waiting_for_save: Vec::new(),
-            tasks: JoinSet::new(),
-            scan: None,
-            saving: false,
-            delivered_lines: Throttle::new(),
-            failed_lines: Throttle::new(),
-        }
+    pub fn new(shared: Shared, live: Walk, replays: Replays) -> Self {
+        let (journal, waiting_for_save, nothing_wanted_through, saving) = Default::default();
+        Self { shared, live, replays, journal, waiting_for_save, nothing_wanted_through, saving }
     }
 
     pub fn reconfigure(&mut self, destination: Arc<Destination>) {
-        self.scheduler.save_cursor();
-        self.scheduler.set_policy(destination.policy.clone());
-        self.filter = Arc::new(destination.policy.filter.clone());
-        self.destination = destination;
+        self.live.set_policy(destination.policy.clone());
+        self.replays.reconfigure(&destination);
+        self.shared.valve.set_limits(destination.limits);
+        // The reload may be the mend.
+        self.shared.valve.breaker.probe_soon(Timestamp::now());
+        (self.shared.destination, self.nothing_wanted_through) = (destination, 0);
+    }
+
+    pub fn walks(&mut self) -> impl Iterator<Item = &mut Walk> {
+        iter::once(&mut self.live).chain(self.replays.running())
     }
 
     /// Runs until `stop` is dropped, and then drains.
@@ -77,23 +64,23 @@ impl Driver {
     ) {
         let _stop = StopOnPanic;
         loop {
-            self.start_work();
+            let wake_at = self.start_work();
             tokio::select! {
                 biased;
                 _ = &mut stop => break,
                 Some(command) = commands.recv() => command(&mut self),
-                Some(done) = self.tasks.join_next() => {
+                Some(done) = self.shared.tasks.join_next() => {
                     self.finish(done);
-                    while let Some(done) = self.tasks.try_join_next() {
+                    while let Some(done) = self.shared.tasks.try_join_next() {
                         self.finish(done);
                     }
                 }
-                () = sleep_until(self.scheduler.wake_at()) => {}
+                () = sleep_until(wake_at) => {}
             }
         }
         drop(commands);
         if timeout(DRAIN_TIME, self.drain()).await.is_err() {
-            let destination = &*self.destination.name;
+            let destination = &*self.shared.destination.name;
             tracing::warn!(
                 destination,
                 "stopped with deliveries unfinished; they are sent again after the next start"
@@ -102,55 +89,26 @@ impl Driver {
     }
 
     async fn drain(&mut self) {
-        self.scan.iter().for_each(AbortHandle::abort);
-        self.scheduler.save_cursor();
+        self.walks().for_each(Walk::stop_scanning);
         self.start_save();
-        while let Some(done) = self.tasks.join_next().await {
+        while let Some(done) = self.shared.tasks.join_next().await {
             self.finish(done);
             self.start_save();
         }
     }
 
-    fn start_work(&mut self) {
-        // First, since the scheduler sends nothing more while too much is unsaved.
+    /// Says when to come back at the latest.
+    fn start_work(&mut self) -> Option<Timestamp> {
+        // First, since a scheduler sends nothing more while too much is unsaved.
         self.start_save();
-        let now = Timestamp::now();
-        while let Some(action) = self.scheduler.poll_action(now) {
-            match action {
-                Action::Send { event, attempt } => self.start_send(event, attempt),
-                Action::Read { stream, after, limit } => {
-                    let (store, limit) = (self.store.clone(), Limit { events: limit, bytes: LANE_BYTES });
-                    self.tasks.spawn(async move {
-                        let page = persist(|| store.read_stream(stream.clone(), after, limit)).await;
-                        Done::Read(stream, page)
-                    });
-                }
-            }
-        }
-        if self.scan.is_none() && self.scheduler.wants_events() {
-            let (store, filter, after) = (self.store.clone(), self.filter.clone(), self.scheduler.cursor());
-            self.scan = Some(self.tasks.spawn(async move {
-                let cursor = || Cursor::new(store.clone(), Scope::Log(filter.clone()), after);
-                let page = persist(|| async { cursor().next(CURSOR_PAGE).await }).await;
-                Done::Scanned(filter, page)
-            }));
-        }
-    }
-
-    fn start_send(&mut self, event: Arc<Event>, attempt: u32) {
-        let destination = self.destination.clone();
-        let has_gaps = event.seq > 1 && !self.filter.types.is_empty();
-        let lookup = has_gaps.then(|| (self.store.clone(), self.filter.clone()));
-        self.tasks.spawn(async move {
-            let previous_seq = match lookup {
-                Some((store, filter)) => {
-                    persist(|| store.previous_seq(event.stream.clone(), event.seq, filter.clone())).await
-                }
-                None => event.seq - 1,
-            };
-            let report = destination.target.send(&event, previous_seq, attempt).await;
-            Done::Sent(event, attempt, report)
+        let (now, is_paused) = (Timestamp::now(), self.live.scheduler.paused().is_some());
+        // Live events come first, so a replay gets only the slots and the rate that they leave.
+        let walks = iter::once(&mut self.live).chain(self.replays.running().filter(|_| !is_paused));
+        let wakes = walks.filter_map(|walk| {
+            walk.start_work(now, &mut self.shared);
+            walk.scheduler.wake_at()
         });
+        wakes.min().into_iter().chain(self.shared.valve.wake_at(now)).min()
     }
 
     /// One at a time, so that saves apply in order.
@@ -159,72 +117,66 @@ impl Driver {
             return;
         }
         let waiting = mem::take(&mut self.waiting_for_save);
-        let Some(progress) = self.scheduler.poll_progress().map(Arc::new) else { return };
-        let (store, name) = (self.store.clone(), self.destination.name.clone());
+        let walks = iter::once(&mut self.live).chain(self.replays.all());
+        let progress =
+            walks.filter_map(|walk| Some((Arc::new(walk.scheduler.poll_progress()?), walk.track.clone())));
+        let (progress, endings): (Vec<_>, _) = (progress.collect(), self.replays.take_endings());
+        if progress.is_empty() && endings.is_empty() {
+            return;
+        }
+        let store = self.shared.store.clone();
         self.saving = true;
-        self.tasks.spawn(async move {
-            persist(|| store.save_progress(name.clone(), progress.clone())).await;
+        self.shared.tasks.spawn(async move {
+            for (progress, track) in progress {
+                persist(|| store.save_progress(track.clone(), progress.clone())).await;
+            }
+            for ending in endings {
+                persist(|| ending.save(&*store)).await;
+            }
             drop(waiting);
-            Done::Saved
+            (None, Done::Saved)
         });
     }
 
-    fn finish(&mut self, done: Result<Done, tokio::task::JoinError>) {
+    fn finish(&mut self, done: Result<(Option<Arc<str>>, Done), JoinError>) {
+        let (replay, done) = match done {
+            Ok(done) => done,
+            Err(error) => return assert!(error.is_cancelled(), "{error}"),
+        };
+        // A cancelled replay is kept only until its last send is answered.
+        let Some(walk) =
+            iter::once(&mut self.live).chain(self.replays.all()).find(|walk| walk.track.replay == replay)
+        else {
+            return;
+        };
         match done {
-            Ok(Done::Scanned(filter, page)) => {
-                self.scan = None;
-                // A page read under the filter from before a reload would skip what the new one wants.
-                if Arc::ptr_eq(&filter, &self.filter) {
-                    self.scheduler.handle_events(page);
+            Done::Scanned(filter, page) => walk.take_scan(&filter, page),
+            Done::Read(stream, page) => walk.scheduler.handle_backlog(Timestamp::now(), stream, page),
+            Done::Sent(event, attempt, report) => {
+                if let Some((now, cause)) =
+                    settle(walk, &mut self.shared, &mut self.journal, &event, attempt, report)
+                {
+                    self.live.scheduler.pause(now, cause);
                 }
             }
-            Ok(Done::Read(stream, page)) => self.scheduler.handle_backlog(Timestamp::now(), stream, page),
-            Ok(Done::Sent(event, attempt, report)) => self.settle(&event, attempt, report),
-            Ok(Done::Saved) => self.saving = false,
-            Err(error) => assert!(error.is_cancelled(), "{error}"),
-        }
-    }
-
-    fn settle(&mut self, event: &Event, attempt: u32, report: Report) {
-        let now = report.started + report.duration;
-        let cause = match &report.reply {
-            Reply::Accepted => String::new(),
-            Reply::Failed { cause, .. } | Reply::Gone { cause } => cause.clone(),
-        };
-        let (destination, stream, seq) = (&*self.destination.name, &*event.stream, event.seq);
-        let id = &*event.content.id;
-        let warn = |next: &str, omitted: Option<u64>| {
-            tracing::warn!(destination, stream, seq, id, attempt, cause, omitted, "not delivered: {next}");
-        };
-        // What needs a person is never left out of the log.
-        match self.scheduler.handle_report(now, event.stream.clone(), report) {
-            Settled::Delivered => {
-                let log = |omitted| tracing::info!(destination, stream, seq, attempt, omitted, "delivered");
-                self.delivered_lines.admit(now, log);
-            }
-            Settled::RetryAt(time) => {
-                self.failed_lines.admit(now, |omitted| warn(&format!("trying again at {time:.0}"), omitted))
-            }
-            Settled::Held => warn("out of retries, so the stream is held; see `onceward stuck`", None),
-            Settled::Skipped => warn("given up as a dead letter, and the stream goes on", None),
-            Settled::Paused => warn("the destination is paused; see `onceward stuck`", None),
+            Done::Saved => self.saving = false,
         }
     }
 }
 
-/// Waits out a store that is full or failing. Nothing is lost meanwhile: the log and the last save still stand.
-async fn persist<T, Try: Future<Output = Result<T, StoreError>>>(mut operation: impl FnMut() -> Try) -> T {
-    let mut reported = false;
-    loop {
-        match operation().await {
-            Ok(value) => return value,
-            Err(error) if !mem::replace(&mut reported, true) => {
-                tracing::warn!("delivery is waiting: {error}")
-            }
-            Err(_) => {}
-        }
-        sleep(STORE_RETRY_WAIT).await;
-    }
+/// Gives the time and cause if a replay was told to stop, which holds for the whole destination.
+fn settle(
+    walk: &mut Walk,
+    shared: &mut Shared,
+    journal: &mut Journal,
+    event: &Event,
+    attempt: u32,
+    report: Report,
+) -> Option<(Timestamp, String)> {
+    let (now, cause) = (report.started + report.duration, journal.count(&report));
+    let settled = walk.scheduler.handle_report(now, event.stream.clone(), report, &mut shared.valve);
+    journal.log(now, &shared.destination.name, event, attempt, cause.as_deref(), settled);
+    cause.filter(|_| walk.track.replay.is_some() && walk.scheduler.resume()).map(|cause| (now, cause))
 }
 
 async fn sleep_until(time: Option<Timestamp>) {

@@ -2,14 +2,23 @@
 
 use std::{collections::BTreeMap, mem, sync::Arc};
 
-use onceward_core::scheduler::{Place, Progress, Saved, Scheduler};
+use onceward_core::{
+    breaker::History,
+    scheduler::{Progress, Saved, Track, Valve},
+};
 use onceward_store::{Store, StoreError};
 use tokio::{
     sync::{mpsc, oneshot},
     task::JoinHandle,
 };
 
-use crate::{Destination, Handle, Start, driver::Driver};
+use crate::{
+    Destination, Handle, Start,
+    driver::Driver,
+    orphans::FILTERS,
+    replays::Replays,
+    walk::{Shared, Tasks, Walk, starting_after},
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -45,7 +54,12 @@ impl Fleet {
 
     /// Starts, updates and stops destinations. After an error, those that were running run on as they were.
     /// One that is removed keeps its place in the store, and carries on from there if it comes back.
-    pub async fn apply(&mut self, destinations: Vec<Destination>) -> Result<(), StartError> {
+    pub async fn apply(
+        &mut self,
+        destinations: Vec<Destination>,
+        breakers: &BTreeMap<String, History>,
+    ) -> Result<(), StartError> {
+        let destinations: Vec<_> = destinations.into_iter().map(Arc::new).collect();
         let mut loaded = Vec::new();
         for destination in
             destinations.iter().filter(|destination| !self.running.contains_key(&destination.name))
@@ -55,16 +69,22 @@ impl Fleet {
             }
             loaded.push((destination, self.place_of(destination).await?));
         }
-        let mut schedulers = BTreeMap::new();
+        let mut drivers = BTreeMap::new();
         for (destination, (saved, is_new)) in loaded {
-            schedulers.insert(destination.name.clone(), self.restore(destination, saved, is_new).await?);
+            let history = breakers.get(&*destination.name).cloned().unwrap_or_default();
+            drivers
+                .insert(destination.name.clone(), self.restore(destination, saved, is_new, history).await?);
+        }
+        let filters = FILTERS.load(&*self.store).await?;
+        for changed in destinations.iter().filter(|it| filters.get(&*it.name) != Some(&it.policy.filter)) {
+            FILTERS.save(&*self.store, &changed.name, &changed.policy.filter).await?;
         }
 
         let mut before = mem::take(&mut self.running);
-        for destination in destinations.into_iter().map(Arc::new) {
+        for destination in destinations {
             let name = destination.name.clone();
-            if let Some(scheduler) = schedulers.remove(&name) {
-                self.running.insert(name, start(Driver::new(self.store.clone(), destination, scheduler)));
+            if let Some(driver) = drivers.remove(&name) {
+                self.running.insert(name, start(driver));
             } else if let Some(running) = before.remove(&name) {
                 _ = running.handle.ask(|driver| driver.reconfigure(destination)).await;
                 self.running.insert(name, running);
@@ -92,7 +112,7 @@ impl Fleet {
 
     /// Also says whether the destination is new.
     async fn place_of(&self, destination: &Destination) -> Result<(Saved, bool), StartError> {
-        if let Some(saved) = self.store.load_progress(destination.name.clone()).await? {
+        if let Some(saved) = self.store.load_progress(Track::live(destination.name.clone())).await? {
             return Ok((saved, false));
         }
         let (head, sources) = (self.store.feed().head(), self.store.sources().await?);
@@ -102,25 +122,34 @@ impl Fleet {
             (Some(first), Some(Start::Beginning)) => first - 1,
             (Some(_), None) => return Err(StartError::Undecided(destination.name.clone())),
         };
-        Ok((Saved { place: Place { cursor, ..Place::default() }, waiting: Vec::new() }, true))
+        Ok((starting_after(cursor), true))
     }
 
     async fn restore(
         &self,
-        destination: &Destination,
+        destination: &Arc<Destination>,
         saved: Saved,
         is_new: bool,
-    ) -> Result<Scheduler, StoreError> {
+        breaker: History,
+    ) -> Result<Driver, StoreError> {
+        let (store, track) = (self.store.clone(), Track::live(destination.name.clone()));
         if is_new {
             let progress = Progress { place: saved.place.clone(), ..Progress::default() };
-            self.store.save_progress(destination.name.clone(), Arc::new(progress)).await?;
+            store.save_progress(track.clone(), Arc::new(progress)).await?;
         }
-        let pending = self.store.read_at(saved.place.pending.clone()).await?;
-        Ok(Scheduler::restore(destination.policy.clone(), saved, pending, fastrand::u64(..)))
+        let live = Walk::restore(&*store, track, destination.policy.clone(), saved).await?;
+        let (replays, valve) =
+            (Replays::restore(&*store, destination).await?, Valve::new(destination.limits, breaker));
+        Ok(Driver::new(
+            Shared { store, destination: destination.clone(), valve, tasks: Tasks::new() },
+            live,
+            replays,
+        ))
     }
 }
 
 fn start(driver: Driver) -> Running {
     let ((commands, inbox), (stop, stopped)) = (mpsc::unbounded_channel(), oneshot::channel());
-    Running { handle: Handle { commands }, _stop: stop, task: tokio::spawn(driver.run(inbox, stopped)) }
+    let handle = Handle { commands, store: driver.shared.store.clone() };
+    Running { handle, _stop: stop, task: tokio::spawn(driver.run(inbox, stopped)) }
 }

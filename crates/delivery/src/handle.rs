@@ -4,48 +4,111 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use onceward_core::{
-    scheduler::Scheduler,
+    breaker::Breaker,
     wire::{DestinationStatus, Stuck, StuckKind, StuckList},
 };
+use onceward_store::{Store, Survey};
 use tokio::{
     sync::{mpsc, oneshot},
     time::timeout,
 };
 
-use crate::driver::{Command, Driver};
+use crate::{
+    Tally,
+    driver::{Command, Driver},
+};
 
 /// A change holds in memory even while the store cannot take it, so the answer does not wait for longer.
 const SAVE_PATIENCE: Duration = Duration::from_secs(5);
 
-/// The destination was removed, or the server is stopping.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, thiserror::Error)]
+#[error("the server is stopping or reloading; try again")]
 pub struct Stopped;
 
 #[derive(Clone)]
 pub struct Handle {
     pub(crate) commands: mpsc::UnboundedSender<Command>,
+    pub(crate) store: Arc<dyn Store>,
 }
 
 impl Handle {
     pub async fn status(&self) -> Result<DestinationStatus, Stopped> {
-        self.ask(|driver| status(driver)).await
+        self.ask(status).await
     }
 
-    /// What waits for a retry or a person: the first `limit`, held streams and older ones first.
-    /// A stream's `backlog` and `event_id` are left for the caller, who has the store.
+    pub async fn tally(&self) -> Result<Tally, Stopped> {
+        self.ask(|driver| driver.journal.tally.clone()).await
+    }
+
+    /// What waits: the first `limit`, held streams and older ones first.
+    /// A stream's `backlog` and `event_id` are left for the caller, since they take reads.
     pub async fn stuck(&self, limit: usize) -> Result<StuckList, Stopped> {
         self.ask(move |driver| stuck(driver, limit)).await
     }
 
-    /// Changes the scheduler, and answers once that is saved.
-    pub async fn change<T: Send + 'static>(
+    /// When the oldest event was stored that is still to be delivered for the first time.
+    pub async fn oldest_waiting(&self) -> Result<Option<Timestamp>, Stopped> {
+        let where_from = self.ask(|driver| {
+            let (finished, cursor) =
+                (driver.live.scheduler.finished_through(), driver.live.scheduler.cursor());
+            let after = if finished == cursor { cursor.max(driver.nothing_wanted_through) } else { finished };
+            (after, finished == cursor, driver.live.filter.clone())
+        });
+        let (after, is_past_cursor, filter) = where_from.await?;
+        let survey = Survey::after(after)
+            .finish(&*self.store, filter.clone(), 1)
+            .await
+            .unwrap_or(Survey::after(after));
+        let through = survey.next - survey.events;
+        let remember = self.ask(move |driver| {
+            if is_past_cursor && Arc::ptr_eq(&filter, &driver.live.filter) {
+                driver.nothing_wanted_through = through;
+            }
+        });
+        remember.await.map(|()| survey.first.map(|(_, time)| time))
+    }
+
+    pub async fn with_breaker<T: Send + 'static>(
         &self,
-        change: impl FnOnce(&mut Scheduler, Timestamp) -> T + Send + 'static,
+        work: impl FnOnce(&mut Breaker, Timestamp) -> T + Send + 'static,
+    ) -> Result<T, Stopped> {
+        self.ask(|driver| work(&mut driver.shared.valve.breaker, Timestamp::now())).await
+    }
+
+    /// Of one failing stream or of all, in replays too. An open breaker probes at once. Gives how many there were.
+    pub async fn retry(&self, only: Option<String>) -> Result<usize, Stopped> {
+        self.change(move |driver, now| {
+            driver.shared.valve.breaker.probe_soon(now);
+            driver.walks().map(|walk| walk.scheduler.retry(now, only.as_deref())).sum()
+        })
+        .await
+    }
+
+    pub async fn skip(&self, only: Option<String>) -> Result<usize, Stopped> {
+        self.change(move |driver, now| {
+            driver.walks().map(|walk| walk.scheduler.skip(now, only.as_deref())).sum()
+        })
+        .await
+    }
+
+    /// Says whether that is a change.
+    pub async fn pause(&self) -> Result<bool, Stopped> {
+        self.change(|driver, now| driver.live.scheduler.pause(now, "paused by an operator".into())).await
+    }
+
+    pub async fn resume(&self) -> Result<bool, Stopped> {
+        self.change(|driver, _| driver.live.scheduler.resume()).await
+    }
+
+    /// Answers once the change is saved.
+    pub(crate) async fn change<T: Send + 'static>(
+        &self,
+        change: impl FnOnce(&mut Driver, Timestamp) -> T + Send + 'static,
     ) -> Result<T, Stopped> {
         let (saving, saved) = oneshot::channel();
         let result = self.ask(|driver| {
             driver.waiting_for_save.push(saving);
-            change(&mut driver.scheduler, Timestamp::now())
+            change(driver, Timestamp::now())
         });
         let result = result.await?;
         _ = timeout(SAVE_PATIENCE, saved).await;
@@ -62,14 +125,16 @@ impl Handle {
     }
 }
 
-fn status(Driver { scheduler, destination, store, .. }: &Driver) -> DestinationStatus {
-    let counts = scheduler.counts();
+fn status(Driver { live, shared, .. }: &mut Driver) -> DestinationStatus {
+    let (scheduler, counts) = (&live.scheduler, live.scheduler.counts());
     DestinationStatus {
-        name: destination.name.to_string(),
-        origin: destination.target.origin.clone(),
+        name: shared.destination.name.to_string(),
+        origin: shared.destination.target.origin.clone(),
         paused: scheduler.paused().map(|pause| pause.cause.clone()),
+        breaker: shared.valve.breaker.state(Timestamp::now()),
         cursor: scheduler.cursor(),
-        lag: store.feed().head() - scheduler.cursor() + counts.queued,
+        lag: shared.store.feed().head() - scheduler.cursor() + counts.queued,
+        behind_failures: counts.behind_failures,
         in_flight: counts.in_flight,
         retrying: counts.retrying,
         exhausted: counts.exhausted,
@@ -78,40 +143,37 @@ fn status(Driver { scheduler, destination, store, .. }: &Driver) -> DestinationS
     }
 }
 
-fn stuck(driver: &Driver, limit: usize) -> StuckList {
-    let name = &driver.destination.name;
-    let paused = driver.scheduler.paused().map(|pause| Stuck {
-        kind: StuckKind::Paused,
-        destination: name.to_string(),
-        stream: None,
-        seq: None,
-        event_id: None,
-        attempts: None,
-        since: pause.since,
-        retry_at: None,
-        backlog: status(driver).lag,
-        cause: pause.cause.clone(),
-        mend: format!("onceward resume --destination {name}"),
+fn stuck(driver: &mut Driver, limit: usize) -> StuckList {
+    let DestinationStatus { name, lag, behind_failures, .. } = status(driver);
+    let paused = driver.live.scheduler.paused().map(|pause| {
+        let mend = format!("onceward resume --destination {name}");
+        Stuck::whole(StuckKind::Paused, &name, pause.since, lag + behind_failures, pause.cause.clone(), mend)
     });
-    let mut failing: Vec<_> = driver.scheduler.failing().collect();
-    failing
-        .sort_unstable_by_key(|(.., failure)| (failure.retry_at.is_some(), failure.since, failure.position));
-    let total = failing.len() + usize::from(paused.is_some());
-    let streams = failing.into_iter().map(|(stream, seq, failure)| Stuck {
-        kind: if failure.retry_at.is_some() { StuckKind::Retrying } else { StuckKind::Exhausted },
-        destination: name.to_string(),
-        stream: Some(Arc::clone(stream)),
-        seq: Some(seq),
-        event_id: None,
-        attempts: Some(failure.attempts),
-        since: failure.since,
-        retry_at: failure.retry_at,
-        backlog: 0,
-        cause: failure.cause.clone(),
-        mend: format!(
+    let whole: Vec<_> = paused
+        .into_iter()
+        .chain(Stuck::of_breaker(&name, &driver.shared.valve.breaker, lag + behind_failures))
+        .collect();
+    let walks = driver.walks().map(|walk| &*walk);
+    let mut failing: Vec<_> =
+        walks.flat_map(|walk| walk.scheduler.failing().map(|it| (it, &walk.track.replay))).collect();
+    failing.sort_unstable_by_key(|((.., failure), _)| {
+        (failure.retry_at.is_some(), failure.since, failure.position)
+    });
+    let total = failing.len() + whole.len();
+    let streams = failing.into_iter().map(|((stream, seq, failure), replay)| {
+        let kind = if failure.retry_at.is_some() { StuckKind::Retrying } else { StuckKind::Exhausted };
+        let mend = format!(
             "onceward retry --destination {name} --stream={}",
             shlex::try_quote(stream).unwrap_or_default()
-        ),
+        );
+        Stuck {
+            replay: replay.clone(),
+            stream: Some(Arc::clone(stream)),
+            seq: Some(seq),
+            attempts: Some(failure.attempts),
+            retry_at: failure.retry_at,
+            ..Stuck::whole(kind, &name, failure.since, 0, failure.cause.clone(), mend)
+        }
     });
-    StuckList { stuck: paused.into_iter().chain(streams).take(limit).collect(), total }
+    StuckList { stuck: whole.into_iter().chain(streams).take(limit).collect(), total }
 }

@@ -15,12 +15,13 @@ use tokio::{
 use crate::{
     Inconclusive, Lab,
     sender::Sender,
-    shell::{self, Group, LastOutput},
+    shell::{self, Group, LastOutput, Sweeper},
 };
 
 const POLL: Duration = Duration::from_millis(10);
 /// How long the port may take to close after a kill.
 const CLOSING: Duration = Duration::from_secs(2);
+const LAST_KILL: Duration = Duration::from_secs(20);
 const MAX_CRASHES: usize = 50;
 const SHOWN_LINE_CHARS: usize = 300;
 
@@ -81,7 +82,7 @@ impl<'a> Consumer<'a> {
                     sleep(POLL * 5).await;
                     return Err(Inconclusive(format!(
                         "the consumer ended ({status}) before it was ready at {address}; run `start` by hand in {} to see why",
-                        self.lab.folder.display()
+                        std::path::absolute(&self.lab.folder).unwrap_or_default().display()
                     )));
                 }
                 _ if began.elapsed() > settings.start_timeout => {
@@ -109,6 +110,16 @@ impl<'a> Consumer<'a> {
         }
         *running = None;
         Ok(self.closes().await)
+    }
+
+    /// At the end of a run, so that the next one finds the port free.
+    pub async fn stop(&self, sweeper: Sweeper) {
+        let Some(running) = self.running.lock().await.take() else { return };
+        if let Some(text) = &self.lab.consumer.kill {
+            _ = self.commands.run(text, LAST_KILL).await;
+        }
+        drop((running, sweeper));
+        self.closes().await;
     }
 
     /// Starts it again if it has died unasked.
@@ -160,10 +171,15 @@ impl<'a> Consumer<'a> {
 }
 
 impl Drop for Consumer<'_> {
-    /// What `start` began outside our process group, only `kill` can end.
+    /// The lab was interrupted. What `start` began elsewhere, as in a container, only `kill` can end.
     fn drop(&mut self) {
-        if let (Some(text), Some(_)) = (&self.lab.consumer.kill, self.running.get_mut()) {
-            _ = shell::command(text, &self.lab.folder).into_std().status();
+        let kill = self.lab.consumer.kill.as_ref().filter(|_| self.running.get_mut().is_some());
+        if let Some(Ok(mut kill)) = kill.map(|text| shell::command(text, &self.lab.folder).into_std().spawn())
+        {
+            let began = Instant::now();
+            while matches!(kill.try_wait(), Ok(None)) && began.elapsed() < CLOSING * 2 {
+                std::thread::sleep(POLL);
+            }
         }
     }
 }

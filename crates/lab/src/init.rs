@@ -9,7 +9,8 @@ use std::{
 use onceward_config::{ConfigError, read_text};
 use onceward_signature::Scheme;
 use regex::Regex;
-use serde_json::Value;
+use serde::Deserialize;
+use serde_json::{Value, value::RawValue};
 
 static PREFIXED: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"^([a-z]{2,10}_)\w+$").expect("a fixed pattern"));
@@ -21,10 +22,17 @@ const SHARED_PREFIXES: [&str; 6] = ["acct_", "ca_", "org_", "plan_", "price_", "
 const SAMPLE: &str = r#"{"id":"evt_{{id}}","type":"payment_intent.succeeded","data":{"object":{"id":"pi_{{key}}","amount":500}}}"#;
 
 struct Captured {
-    json: Value,
+    /// As it was sent. A consumer that verifies its own JSON takes nothing else, and the lab must get far enough to say so.
+    text: String,
     /// The file that it came from, and whether that holds nothing else.
     path: PathBuf,
     is_alone: bool,
+}
+
+impl Captured {
+    fn json(&self) -> Value {
+        serde_json::from_str(&self.text).unwrap_or_default()
+    }
 }
 
 /// The files to write, each relative to the current folder. The first is `lab.toml`.
@@ -39,17 +47,24 @@ pub fn draft(
         .into_iter()
         .flatten()
         .collect::<Vec<_>>();
-    let scheme = scheme.unwrap_or_else(|| guess_scheme(events.first().map(|event| &event.json)));
+    let scheme = scheme.unwrap_or_else(|| guess_scheme(events.first().map(Captured::json).as_ref()));
     let (mut files, mut names, mut story) = (Vec::new(), Vec::new(), String::new());
     let (mut prefixes, mut objects) = (BTreeSet::new(), Vec::new());
-    for Captured { mut json, path, is_alone } in events {
-        let (text, captured) = (json.to_string(), json.clone());
+    for event in events {
+        let (json, Captured { text: captured, path, is_alone }) = (event.json(), event);
+        let mut text = captured.clone();
         let generated = GENERATED.captures_iter(&text).map(|found| found[1].to_owned());
         prefixes.extend(generated.filter(|prefix| !SHARED_PREFIXES.contains(&prefix.as_str())));
         let (name, kind) = (name(&json, &path, &names), header_type(&json, &path));
         let object = [scheme.conventions.stream, &["/repository/id", "/data/id", "/id"]].concat();
-        let object = freshen(&mut json, &object, "{{key}}", &mut prefixes);
-        freshen(&mut json, scheme.conventions.id, "{{id}}", &mut prefixes);
+        let object = freshen(&mut text, &json, &object, "{{key}}", &mut prefixes);
+        freshen(&mut text, &json, scheme.conventions.id, "{{id}}", &mut prefixes);
+        // Consumers of GitHub's events know an issue by its number as often as by its id.
+        if let Some(number) =
+            ["/pull_request/number", "/issue/number"].iter().find_map(|pointer| json.pointer(pointer))
+        {
+            text = replace_members(&text, "number", number, "{{n}}");
+        }
         let Some(object) = object else {
             return Err(ConfigError::new(
                 path.display().to_string(),
@@ -57,11 +72,11 @@ pub fn draft(
             ));
         };
         objects.push(object);
-        let file = if is_alone && json == captured {
+        let file = if is_alone && text == captured {
             path
         } else {
             let file = Path::new("lab-events").join(format!("{name}.json"));
-            files.push((file.clone(), format!("{json:#}\n").replace(r#""{{n}}""#, "{{n}}")));
+            files.push((file.clone(), text));
             file
         };
         story += &event_section(&name, ("file", &file.to_string_lossy()), scheme, &kind);
@@ -89,20 +104,27 @@ pub fn draft(
 fn read(path: &Path) -> Result<Vec<Captured>, ConfigError> {
     let fail = |message: String| ConfigError::new(path.display().to_string(), message);
     let text = read_text(path).map_err(|error| fail(format!("cannot be read: {error}")))?;
-    let values: Result<Vec<Value>, _> = serde_json::Deserializer::from_str(&text).into_iter().collect();
+    let values: Result<Vec<&RawValue>, _> = serde_json::Deserializer::from_str(&text).into_iter().collect();
     let values =
         values.map_err(|error| fail(format!("this is not JSON ({error}); save the request's body alone")))?;
-    let (events, is_alone) = match &values[..] {
-        [Value::Array(events)] => (events.clone(), false),
-        [page] if page["object"] == "list" => {
-            (page["data"].as_array().into_iter().flatten().rev().cloned().collect(), false)
-        }
-        _ => (values.clone(), values.len() == 1),
-    };
-    if events.is_empty() || !events.iter().all(Value::is_object) {
+    #[derive(Deserialize)]
+    struct Page<'a> {
+        object: &'a str,
+        #[serde(borrow)]
+        data: Vec<&'a RawValue>,
+    }
+    let only = if let [only] = values[..] { only.get() } else { "" };
+    let page = serde_json::from_str::<Page>(only).ok().filter(|page| page.object == "list");
+    let listed = serde_json::from_str(only).ok().or(page.map(|page| page.data.into_iter().rev().collect()));
+    let (is_alone, events): (_, Vec<&RawValue>) =
+        (values.len() == 1 && listed.is_none(), listed.unwrap_or(values));
+    if events.is_empty() || !events.iter().all(|event| event.get().starts_with('{')) {
         return Err(fail("it holds no event; save a webhook's JSON body in it".into()));
     }
-    Ok(events.into_iter().map(|json| Captured { json, path: path.to_owned(), is_alone }).collect())
+    Ok(events
+        .into_iter()
+        .map(|event| Captured { text: event.get().to_owned(), path: path.to_owned(), is_alone })
+        .collect())
 }
 
 fn guess_scheme(event: Option<&Value>) -> &'static Scheme {
@@ -118,7 +140,8 @@ fn guess_scheme(event: Option<&Value>) -> &'static Scheme {
 
 /// Makes the id at the first of `pointers` differ between trials, and gives it as a query would name it.
 fn freshen(
-    json: &mut Value,
+    text: &mut String,
+    json: &Value,
     pointers: &[&str],
     placeholder: &str,
     prefixes: &mut BTreeSet<String>,
@@ -132,21 +155,18 @@ fn freshen(
         return Some(found[0].to_owned());
     }
     let placeholder = if id.is_number() && placeholder == "{{key}}" { "{{n}}" } else { placeholder };
-    replace_ids(json, &id, placeholder);
+    let quote = if placeholder == "{{n}}" { "" } else { "\"" };
+    *text = replace_members(text, r"\w*(?i:id)", &id, &format!("{quote}{placeholder}{quote}"));
     Some(placeholder.to_owned())
 }
 
-fn replace_ids(json: &mut Value, id: &Value, placeholder: &str) {
-    match json {
-        Value::Array(items) => items.iter_mut().for_each(|item| replace_ids(item, id, placeholder)),
-        Value::Object(members) => members.iter_mut().for_each(|(name, value)| {
-            match value == id && name.to_lowercase().ends_with("id") {
-                true => *value = placeholder.into(),
-                false => replace_ids(value, id, placeholder),
-            }
-        }),
-        _ => {}
-    }
+/// In every member that has this value and a name that fits the pattern.
+fn replace_members(text: &str, names: &str, value: &Value, with: &str) -> String {
+    let member = Regex::new(&format!(r#"("{names}"\s*:\s*){}(\s*[,}}])"#, regex::escape(&value.to_string())));
+    member.map_or_else(
+        |_| text.to_owned(),
+        |member| member.replace_all(text, format!("${{1}}{with}${{2}}")).into_owned(),
+    )
 }
 
 fn stem(path: &Path) -> String {

@@ -18,6 +18,7 @@ mod sender;
 mod shell;
 mod signer;
 mod template;
+mod values;
 
 pub use file::Lab;
 pub use run::{Options, Progress, run};

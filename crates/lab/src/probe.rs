@@ -5,7 +5,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 use rusqlite::{OpenFlags, types::ValueRef};
 use serde_json::Value;
 use tokio::sync::Mutex;
-use tokio_postgres::{Client, NoTls, SimpleQueryMessage};
+use tokio_postgres::{Client, Column, NoTls, SimpleQueryMessage, types::Type};
 
 use crate::{file::Call, identity::Identity, root_cause, sender::Sender, shell::Group, template::Template};
 
@@ -55,7 +55,7 @@ impl Probe {
             }
             Self::Postgres { config, sql, client } => {
                 let sql = sql.render(identity);
-                match tokio::time::timeout(PATIENCE, postgres(config, client, &sql)).await {
+                match tokio::time::timeout(PATIENCE, postgres(config, client, &sql, purpose)).await {
                     Ok(rows) => rows.map(|rows| shape(rows, &sql)).map_err(|error| root_cause(&error)),
                     Err(_) => Err("PostgreSQL did not answer in time".into()),
                 }
@@ -106,6 +106,7 @@ async fn postgres(
     config: &tokio_postgres::Config,
     kept: &Mutex<Option<Arc<Client>>>,
     sql: &str,
+    purpose: Purpose,
 ) -> Result<Vec<Vec<Value>>, tokio_postgres::Error> {
     let mut kept = kept.lock().await;
     let client = match kept.clone().filter(|client| !client.is_closed()) {
@@ -117,9 +118,20 @@ async fn postgres(
         }
     };
     drop(kept);
+    if purpose == Purpose::SetUp {
+        return client.batch_execute(sql).await.map(|()| Vec::new());
+    }
+    // Every type has a text form, and only its column says what that stands for.
+    let statement = client.prepare(sql).await?;
+    let cell = |(column, text): (&Column, Option<&str>)| match (column.type_(), text) {
+        (_, None) => Value::Null,
+        (&Type::BOOL, Some(text)) => (text == "t").into(),
+        (&Type::TEXT | &Type::VARCHAR | &Type::BPCHAR, Some(text)) => text.into(),
+        (_, Some(text)) => from_text(text),
+    };
     let rows = client.simple_query(sql).await?.into_iter().filter_map(|message| match message {
         SimpleQueryMessage::Row(row) => {
-            Some((0..row.len()).map(|column| row.get(column).map_or(Value::Null, from_text)).collect())
+            Some(statement.columns().iter().zip((0..row.len()).map(|at| row.get(at))).map(cell).collect())
         }
         _ => None,
     });

@@ -5,7 +5,7 @@ use std::{
     io,
     path::{Path, PathBuf},
     process::{Output, Stdio},
-    sync::Arc,
+    sync::{Arc, LazyLock},
     time::Duration,
 };
 
@@ -14,7 +14,10 @@ use tokio::{
     io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader},
     process::{Child, Command},
 };
+use uuid::Uuid;
 
+const MARK: &str = "ONCEWARD_LAB_RUN";
+static RUN: LazyLock<Uuid> = LazyLock::new(Uuid::new_v4);
 const KEPT_LINES: usize = 30;
 const MAX_LINE_BYTES: u64 = 16 * 1024;
 
@@ -24,6 +27,28 @@ pub struct Group {
     /// Leads the group, and kills it when our end of its input closes. So even `kill -9` of the lab leaves nothing.
     #[cfg(unix)]
     warden: Child,
+}
+
+/// Ends what has left its process group, as under `setsid` or `timeout`, when it is dropped or the lab dies. It finds
+/// them by a mark in their environment, and so only where there is a `/proc`.
+pub struct Sweeper(Option<std::process::Child>);
+
+impl Sweeper {
+    pub fn new() -> Self {
+        let marked = format!("grep -ls {MARK}={} /proc/[0-9]*/environ | cut -d/ -f3", *RUN);
+        let mut sweep =
+            command(&format!("trap '' HUP INT TERM; read -r _; kill -s KILL $({marked})"), Path::new("/"));
+        #[cfg(unix)]
+        sweep.process_group(0);
+        Self(sweep.stdin(Stdio::piped()).as_std_mut().spawn().ok().filter(|_| cfg!(unix)))
+    }
+}
+
+impl Drop for Sweeper {
+    fn drop(&mut self) {
+        // This closes its input first.
+        self.0.as_mut().map(std::process::Child::wait);
+    }
 }
 
 /// The last lines that some processes printed.
@@ -58,7 +83,7 @@ impl Group {
         let mut command = command(text, &self.folder);
         #[cfg(unix)]
         command.process_group(self.warden.id().unwrap_or(0).cast_signed());
-        command.stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+        command.env(MARK, RUN.to_string()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
         command
     }
 

@@ -2,27 +2,31 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
     sync::{Arc, atomic::AtomicU64},
 };
 
 use arc_swap::ArcSwap;
 use jiff::Timestamp;
 use onceward_core::Throttle;
-use onceward_delivery::Handle;
+use onceward_delivery::{Handle, Orphans};
+use onceward_guard::Guard;
 use onceward_ingest::Source;
 use onceward_store::Store;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use crate::{http::Budget, refusals::Refusals};
+use crate::{alerts::Alerts, http::Budget, refusals::Refusals};
 
 pub(crate) struct App {
     pub store: Arc<dyn Store>,
+    pub store_path: PathBuf,
     pub token: String,
     pub started: Timestamp,
     pub live: ArcSwap<Live>,
     pub reload_error: Mutex<Option<String>>,
     pub refusals: Refusals,
+    pub orphans: Orphans,
     pub budget: Budget,
     pub stopping: CancellationToken,
 }
@@ -32,6 +36,8 @@ pub(crate) struct App {
 pub(crate) struct Live {
     pub sources: BTreeMap<Arc<str>, Arc<LiveSource>>,
     pub destinations: BTreeMap<Arc<str>, Handle>,
+    pub guards: BTreeMap<Arc<str>, Arc<Guard>>,
+    pub alerts: Option<Arc<Alerts>>,
     /// Every source that is configured or has events. The API may not write to their streams.
     pub owners: BTreeSet<String>,
 }
@@ -51,9 +57,17 @@ pub(crate) struct Activity {
     pub refused_lines: Throttle,
 }
 
+impl App {
+    /// Bytes, on the store's disk.
+    pub fn free_space(&self) -> Option<u64> {
+        fs4::available_space(&self.store_path).ok()
+    }
+}
+
 impl Live {
-    pub fn succeed(&self, sources: Vec<Source>, destinations: BTreeMap<Arc<str>, Handle>) -> Self {
-        let mut next = Self { sources: BTreeMap::new(), destinations, owners: self.owners.clone() };
+    /// `next` has all but the sources.
+    pub fn succeed(&self, sources: Vec<Source>, mut next: Self) -> Self {
+        next.owners = self.owners.clone();
         for source in sources {
             let activity =
                 self.sources.get(&source.name).map(|before| before.activity.clone()).unwrap_or_default();

@@ -2,15 +2,18 @@
 
 use std::{
     collections::BTreeMap,
-    net::{Ipv4Addr, SocketAddr, ToSocketAddrs},
+    net::{Ipv4Addr, SocketAddr},
     path::{Path, PathBuf},
 };
 
-use onceward_config::{ConfigError, File, Spanned, Table, Text};
+use onceward_config::{ConfigError, File, Spanned, Table, Text, parse_address};
 use onceward_core::API_SOURCE;
 use onceward_delivery::{Destination, DestinationConfig, KnownSource};
+use onceward_guard::GuardConfig;
 use onceward_ingest::{Source, SourceConfig};
 use serde::Deserialize;
+
+use crate::alerts::{AlertSettings, AlertsConfig};
 
 pub const DEFAULT_FILE: &str = "onceward.toml";
 const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 7420);
@@ -51,6 +54,8 @@ pub struct Config {
     pub locations: Locations,
     pub sources: Vec<Source>,
     pub destinations: Vec<Destination>,
+    pub guards: Vec<onceward_guard::Settings>,
+    pub alerts: Option<AlertSettings>,
     file: File,
     sections: Sections,
 }
@@ -64,6 +69,9 @@ struct Sections {
     sources: BTreeMap<Spanned<String>, SourceConfig>,
     #[serde(default)]
     destinations: BTreeMap<Spanned<String>, DestinationConfig>,
+    #[serde(default)]
+    guards: BTreeMap<Spanned<String>, GuardConfig>,
+    alerts: Option<AlertsConfig>,
 }
 
 impl Origin {
@@ -121,7 +129,25 @@ impl Config {
                 &file,
             )?);
         }
-        Ok(Self { locations, sources, destinations, file, sections })
+        let mut guards: Vec<onceward_guard::Settings> = Vec::new();
+        for (name, guard) in &sections.guards {
+            let guard = guard.build(file.check(name, |name| check_name(name))?, &file)?;
+            let mut taken = guards.iter().map(|other| other.listen).chain([locations.listen]);
+            if sections.destinations.contains_key(name) {
+                return Err(file.error(
+                    name.span(),
+                    "a destination has this name, and each breaker needs its own; rename the guard",
+                ));
+            } else if guard.listen.port() != 0 && taken.any(|address| address == guard.listen) {
+                return Err(file.error(
+                    name.span(),
+                    format!("{} is taken; give this guard a port of its own", guard.listen),
+                ));
+            }
+            guards.push(guard);
+        }
+        let alerts = sections.alerts.as_ref().map(|alerts| alerts.build(&file)).transpose()?;
+        Ok(Self { locations, sources, destinations, guards, alerts, file, sections })
     }
 
     /// Points at a destination's section.
@@ -176,13 +202,6 @@ impl Locations {
         };
         Ok(Self { listen, store })
     }
-}
-
-fn parse_address(text: &str) -> Result<SocketAddr, String> {
-    let addresses = text.trim().to_socket_addrs().into_iter().flatten();
-    addresses.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| {
-        format!("{text:?} is not an address; write HOST:PORT, as in \"127.0.0.1:7420\" or \"0.0.0.0:7420\"")
-    })
 }
 
 fn check_store(path: PathBuf) -> Result<PathBuf, String> {

@@ -3,18 +3,21 @@
 use std::{io, mem, net::SocketAddr, path::PathBuf, sync::Arc};
 
 use arc_swap::ArcSwap;
+use hyper_util::service::TowerToHyperService;
 use jiff::Timestamp;
 use onceward_config::ConfigError;
 use onceward_core::API_SOURCE;
 use onceward_delivery::{Fleet, StartError};
+use onceward_guard::{Guards, ListenError};
+use onceward_net::listener;
 use onceward_store::{OpenError, Sqlite, Store, StoreError};
-use tokio::{net::TcpListener, task::JoinHandle};
+use tokio::{net::TcpListener, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     Config, Locations, Origin, Overrides,
     app::{App, Live},
-    http, listener, token,
+    breakers, http, monitor, token,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -27,6 +30,10 @@ pub enum GatewayError {
     Store(#[from] StoreError),
     #[error("cannot listen on {0}: {1}; stop what is using it, or choose another address with --listen")]
     Listen(SocketAddr, io::Error),
+    #[error(transparent)]
+    Guard(#[from] ListenError),
+    #[error("cannot keep the secret for alerts in {0}: {1}; mend that, or give `secrets` in [alerts]")]
+    AlertSecret(PathBuf, String),
     #[error("cannot keep the admin token in {0}: {1}; mend that, or set {variable}", variable = token::VARIABLE)]
     Token(PathBuf, io::Error),
 }
@@ -38,7 +45,9 @@ pub struct Gateway {
     address: SocketAddr,
     app: Arc<App>,
     fleet: Fleet,
-    listening: Option<JoinHandle<()>>,
+    guards: Guards,
+    /// The listener and the monitor.
+    tasks: JoinSet<()>,
 }
 
 impl Gateway {
@@ -66,7 +75,7 @@ impl Gateway {
         let token_file = token::path(&locations.store);
         let (token, token_place) = match token::from_environment() {
             Some(token) => (token, token::VARIABLE.to_owned()),
-            None => match token::read_or_generate(&token_file) {
+            None => match token::read_or_generate(&token_file, token::fresh) {
                 Ok(token) => (token, token_file.display().to_string()),
                 Err(error) => return Err(GatewayError::Token(token_file, error)),
             },
@@ -74,7 +83,9 @@ impl Gateway {
         let owners = store.sources().await?.into_keys().filter(|name| name != API_SOURCE).collect();
         let app = Arc::new(App {
             store: store.clone(),
+            store_path: locations.store.clone(),
             token,
+            orphans: Default::default(),
             started: Timestamp::now(),
             live: ArcSwap::from_pointee(Live { owners, ..Live::default() }),
             reload_error: Default::default(),
@@ -82,12 +93,21 @@ impl Gateway {
             budget: Default::default(),
             stopping: CancellationToken::new(),
         });
-        let mut gateway =
-            Self { origin, overrides, locations, address, app, fleet: Fleet::new(store), listening: None };
+        let mut gateway = Self {
+            origin,
+            overrides,
+            locations,
+            address,
+            app,
+            fleet: Fleet::new(store),
+            guards: Guards::default(),
+            tasks: JoinSet::new(),
+        };
         gateway.apply(config).await?;
 
-        let serve = listener::serve(socket, http::router(gateway.app.clone()), gateway.app.stopping.clone());
-        gateway.listening = Some(tokio::spawn(serve));
+        let routes = TowerToHyperService::new(http::router(gateway.app.clone()));
+        gateway.tasks.spawn(listener::serve(socket, routes, gateway.app.stopping.clone()));
+        gateway.tasks.spawn(monitor::run(gateway.app.clone()));
         let (store, events) = (gateway.locations.store.display(), gateway.app.store.feed().head());
         tracing::info!(url = %format!("http://{address}"), %store, events, token_in = %token_place, "listening");
         Ok(gateway)
@@ -111,29 +131,39 @@ impl Gateway {
     /// Finishes the requests and deliveries under way, saves, and closes the store.
     pub async fn stop(mut self) {
         self.app.stopping.cancel();
-        self.fleet.drain().await;
-        if let Some(listening) = self.listening {
-            _ = listening.await;
-        }
+        // While the destinations still answer.
+        _ = breakers::save_all(&self.app).await;
+        tokio::join!(self.fleet.drain(), self.guards.drain(), self.tasks.join_all());
         self.app.store.close().await;
     }
 
     async fn apply(&mut self, mut config: Config) -> Result<(), GatewayError> {
         let targets: Vec<_> =
             config.destinations.iter().map(|it| (it.name.clone(), it.target.origin.clone())).collect();
-        self.fleet.apply(mem::take(&mut config.destinations)).await.map_err(|error| match &error {
-            StartError::Store(error) => GatewayError::Store(error.clone()),
-            StartError::Undecided(name) => {
-                let mend = match self.origin {
-                    Origin::Flags { .. } => {
-                        "add --start beginning to deliver them, or --start now to leave them out"
-                    }
-                    _ => r#"add start = "beginning" to deliver them, or start = "now" to leave them out"#,
-                };
-                config.error_at_destination(name, format!("{error}; {mend}")).into()
-            }
-        })?;
-        if config.sources.is_empty() {
+        let secret_file = self.locations.store.with_extension("alerts.secret");
+        let alerts = config.alerts.take().map(|alerts| alerts.start(&secret_file)).transpose();
+        let alerts = alerts.map_err(|cause| GatewayError::AlertSecret(secret_file, cause))?.map(Arc::new);
+        let guards = self.guards.prepare(mem::take(&mut config.guards))?;
+        let breakers = breakers::NOTES.load(&*self.app.store).await?;
+        self.fleet.apply(mem::take(&mut config.destinations), &breakers).await.map_err(
+            |error| match &error {
+                StartError::Store(error) => GatewayError::Store(error.clone()),
+                StartError::Undecided(name) => {
+                    let mend = match self.origin {
+                        Origin::Flags { .. } => {
+                            "add --start beginning to deliver them, or --start now to leave them out"
+                        }
+                        _ => r#"add start = "beginning" to deliver them, or start = "now" to leave them out"#,
+                    };
+                    config.error_at_destination(name, format!("{error}; {mend}")).into()
+                }
+            },
+        )?;
+        self.guards.apply(guards, &breakers);
+        for (guard, address) in self.guards.addresses() {
+            tracing::info!(guard, url = %format!("http://{address}"), "guarding");
+        }
+        if config.sources.is_empty() && self.guards.addresses().next().is_none() {
             tracing::info!(
                 "there are no sources, so only the API takes events; `onceward init` writes a configuration"
             );
@@ -145,7 +175,13 @@ impl Gateway {
         for (destination, origin) in targets {
             tracing::info!(%destination, %origin, "delivering");
         }
-        let live = self.app.live.load().succeed(config.sources, self.fleet.handles());
+        let next = Live {
+            destinations: self.fleet.handles(),
+            guards: self.guards.handles(),
+            alerts,
+            ..Live::default()
+        };
+        let live = self.app.live.load().succeed(config.sources, next);
         self.app.live.store(Arc::new(live));
         Ok(())
     }

@@ -1,11 +1,15 @@
 //! The gateway: loads the configuration, wires the parts, and owns the HTTP routes and who may call them.
 
+mod alerts;
 mod app;
+mod breakers;
 mod config;
 mod gateway;
 mod http;
-mod listener;
+mod metrics;
+mod monitor;
 mod refusals;
+mod stuck;
 pub mod token;
 
 pub use config::{Config, DEFAULT_FILE, Locations, Origin, Overrides};

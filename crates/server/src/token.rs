@@ -33,11 +33,15 @@ pub fn read(path: &Path) -> io::Result<Option<String>> {
     }
 }
 
-pub(crate) fn read_or_generate(path: &Path) -> io::Result<String> {
+pub(crate) fn fresh() -> String {
+    format!("ow_{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple())
+}
+
+pub(crate) fn read_or_generate(path: &Path, generate: fn() -> String) -> io::Result<String> {
     if let Some(token) = read(path)? {
         return Ok(token);
     }
-    let token = format!("ow_{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple());
+    let token = generate();
     // An empty file may have anyone's mode.
     _ = fs::remove_file(path);
     let mut options = File::options();

@@ -6,11 +6,12 @@ use async_trait::async_trait;
 use onceward_core::{
     Event, Filter, Outcome, Page, Position, Receipt, Seq, StreamHead, Webhook,
     append::{Conflict, StreamAppend},
-    scheduler::{Progress, Saved},
+    scheduler::{Progress, Saved, Track},
     trace::TraceEntry,
+    wire::DeadLetters,
 };
 
-use crate::{Feed, StoreError};
+use crate::{Feed, StoreError, Survey};
 
 /// A filtered read gives up after this many events, and says how far it got.
 pub(crate) const MAX_SCANNED: usize = 50_000;
@@ -85,10 +86,34 @@ pub trait Store: Send + Sync + 'static {
     /// The arrivals and deliveries of every event with this id: event by event, each oldest first.
     async fn trace(&self, event_id: String) -> Result<Vec<TraceEntry>, StoreError>;
 
-    /// `None` for a destination that has never saved.
-    async fn load_progress(&self, destination: Arc<str>) -> Result<Option<Saved>, StoreError>;
+    /// Takes the survey a bounded way further. Callers use [`Survey::finish`].
+    async fn survey(&self, survey: Survey, filter: Arc<Filter>, enough: u64) -> Result<Survey, StoreError>;
 
-    async fn save_progress(&self, destination: Arc<str>, progress: Arc<Progress>) -> Result<(), StoreError>;
+    /// `None` for a track that has never saved.
+    async fn load_progress(&self, track: Track) -> Result<Option<Saved>, StoreError>;
+
+    async fn save_progress(&self, track: Track, progress: Arc<Progress>) -> Result<(), StoreError>;
+
+    /// For a destination's live track, its replays' progress and its dead letters go too.
+    async fn forget_progress(&self, track: Track) -> Result<(), StoreError>;
+
+    async fn dead_letters(
+        &self,
+        destination: Arc<str>,
+        after: Position,
+        limit: usize,
+    ) -> Result<DeadLetters, StoreError>;
+
+    /// Callers use [`Notes`](crate::Notes).
+    async fn notes(&self, kind: &'static str) -> Result<BTreeMap<String, String>, StoreError>;
+
+    /// `None` removes it.
+    async fn put_note(
+        &self,
+        kind: &'static str,
+        name: String,
+        json: Option<String>,
+    ) -> Result<(), StoreError>;
 
     /// Finishes the writes that were accepted, refuses later ones, and lets another server open the store.
     async fn close(&self);

@@ -4,12 +4,16 @@ mod contract;
 mod cursor;
 mod error;
 mod feed;
+mod notes;
 mod sqlite;
 #[cfg(test)]
 mod suite;
+mod survey;
 
 pub use contract::{Appended, Limit, Placed, Store};
 pub use cursor::{Cursor, Scope};
 pub use error::{OpenError, StopOnPanic, StoreError};
 pub use feed::Feed;
+pub use notes::Notes;
 pub use sqlite::Sqlite;
+pub use survey::Survey;

@@ -66,6 +66,8 @@ async fn right_consumers_of_every_style_pass_with_everything_tested() {
         ("outbox", ""),
         ("worker", ""),
         ("inline", ""),
+        ("refuses-early", ""),
+        ("leases", ""),
         ("keyless-outbox", "held-kill"),
         ("dies-on-failure", "consumer"),
     ];

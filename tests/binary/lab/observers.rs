@@ -89,12 +89,12 @@ async fn captured_events_run_under_fresh_ids_with_a_stand_in_for_the_providers_a
 #[tokio::test]
 async fn captured_ids_without_a_prefix_become_placeholders() {
     let folder = Folder::new();
-    let event = |action| json!({"action": action, "issue": {"id": 41, "comments": 41}, "sender": {"login": "octocat"}});
+    let event = |action| json!({"action": action, "issue": {"id": 41, "comments": 41, "number": 7}, "sender": {"login": "octocat"}});
     folder.write("both.json", format!("{}\n{}", event("opened"), event("closed")));
     folder.run(&["lab", "init", "--from", "both.json"]).await.says(0, "lab-events/closed.json");
     let subject = Subject::in_folder(folder).with("WEBHOOK_SECRET", "ONCEWARD_SECRET");
     let (lab, opened) = (subject.read("lab.toml"), subject.read("lab-events/opened.json"));
     assert!(lab.contains(r#"scheme = "github""#) && lab.contains(r#"x-github-event = "issues""#), "{lab}");
-    assert!(opened.contains(r#""id": {{n}}"#) && opened.contains(r#""comments": 41"#), "{opened}");
+    assert!(opened.contains(r#"{"comments":41,"id":{{n}},"number":{{n}}}"#), "{opened}");
     subject.run(&[]).await.printed.says(2, "nothing listens");
 }

@@ -40,6 +40,7 @@ async fn what_prevents_a_verdict_is_named_with_the_last_output_and_no_secret() {
             "answered 400 (bad signature); check that `secret`",
             "is up",
         ),
+        ("/thanks/", "/thank/", "the request \"thanks\" never succeeded: answered 400", "is up"),
         ("FROM credits", "FROM debits", "\"credits\" cannot be read: no such table: debits", "is up"),
         ("FROM log WHERE id = 'or_", "FROM log WHERE id = 'no_", "the effect \"log\" never showed", "is up"),
         ("consumer.py inline", "consumer.py does-nothing", "the clean run showed no effect", "is up"),
@@ -71,4 +72,12 @@ async fn a_consumer_that_runs_already_is_never_mistaken_for_the_one_to_start() {
     subject.run(&[]).await.printed.says(2, "something already listens");
     drop(other);
     subject.with("start =", "# start =").run(&[]).await.printed.says(2, "nothing listens");
+}
+
+#[tokio::test]
+async fn a_consumer_that_leaves_its_process_group_is_ended_too_and_the_next_seed_finds_its_port_free() {
+    let subject =
+        Subject::styled("inline").with("\"python3 consumer", "\"true; timeout 300 python3 consumer");
+    subject.run(&["--only", "duplicate", "--seeds", "1..3"]).await.printed.says(0, "3 pass");
+    assert!(!subject.is_listening());
 }

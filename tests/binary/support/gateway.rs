@@ -13,7 +13,7 @@ use tokio::{
     sync::watch,
 };
 
-use super::{Folder, Printed, SECRET, TOKEN, eventually, in_time, order_event};
+use super::{Folder, Printed, SECRET, SHOP, TOKEN, destination, eventually, in_time, order_event};
 
 pub struct Gateway {
     pub url: String,
@@ -67,6 +67,11 @@ pub fn sign(scheme: &str, secret: &str, message: &Message) -> HeaderMap {
 impl Gateway {
     pub async fn start(config: &str) -> Self {
         Self::start_in(&Folder::with_config(config)).await
+    }
+
+    /// With the source `shop` and the destination `app`.
+    pub async fn to(url: &str, settings: &str) -> Self {
+        Self::start(&format!("{SHOP}{}", destination("app", url, settings))).await
     }
 
     pub async fn start_in(folder: &Folder) -> Self {
@@ -173,6 +178,14 @@ impl Gateway {
     pub async fn stuck(&self, kind: &str) -> Value {
         eventually(kind, async || {
             self.list("/v1/stuck", "stuck").await.into_iter().find(|row| row["kind"] == kind)
+        })
+        .await
+    }
+
+    /// Waits until the only breaker is in this state.
+    pub async fn breaker(&self, state: &str) -> Value {
+        eventually(state, async || {
+            self.list("/v1/breakers", "breakers").await.pop().filter(|it| it["state"] == state)
         })
         .await
     }

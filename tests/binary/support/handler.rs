@@ -1,8 +1,13 @@
 //! A destination that records what it is sent.
 
+use std::sync::{
+    Arc,
+    atomic::{AtomicU16, Ordering::SeqCst},
+};
+
 use axum::{Router, extract::DefaultBodyLimit, response::IntoResponse, serve::Listener};
 use bytes::Bytes;
-use http::HeaderMap;
+use http::{HeaderMap, StatusCode, Uri};
 use tokio::{
     net::{TcpListener, TcpSocket},
     sync::watch,
@@ -12,6 +17,7 @@ use super::in_time;
 
 #[derive(Debug, Clone)]
 pub struct Delivery {
+    pub uri: Uri,
     pub headers: HeaderMap,
     pub body: Bytes,
 }
@@ -31,9 +37,36 @@ pub struct Handler {
     received: watch::Receiver<Vec<Delivery>>,
 }
 
+/// The status that a handler answers with. At 0 it hangs.
+#[derive(Clone)]
+pub struct Dial(Arc<AtomicU16>);
+
+impl Dial {
+    pub fn at(status: u16) -> Self {
+        Self(Arc::new(status.into()))
+    }
+
+    pub fn set(&self, status: u16) {
+        self.0.store(status, SeqCst);
+    }
+
+    pub async fn status(self) -> StatusCode {
+        match StatusCode::from_u16(self.0.load(SeqCst)) {
+            Ok(status) => status,
+            Err(_) => std::future::pending().await,
+        }
+    }
+}
+
 impl Handler {
     pub async fn accepting() -> Self {
         Self::answering(|_| async {}).await
+    }
+
+    pub async fn dialled(status: u16) -> (Self, Dial) {
+        let dial = Dial::at(status);
+        let own = dial.clone();
+        (Self::answering(move |_| own.clone().status()).await, dial)
     }
 
     pub async fn answering<Answer>(
@@ -55,8 +88,8 @@ impl Handler {
         Answer: Future<Output: IntoResponse> + Send + 'static,
     {
         let (record, received) = watch::channel(Vec::new());
-        let handle = move |headers, body| {
-            let delivery = Delivery { headers, body };
+        let handle = move |uri, headers, body| {
+            let delivery = Delivery { uri, headers, body };
             record.send_modify(|received| received.push(delivery.clone()));
             let answer = answer(delivery);
             async { answer.await.into_response() }

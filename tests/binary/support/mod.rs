@@ -8,7 +8,7 @@ use std::time::Duration;
 
 pub use folder::{Folder, Printed};
 pub use gateway::{Answer, Gateway, sign};
-pub use handler::{Delivery, Handler, closed_port};
+pub use handler::{Delivery, Dial, Handler, closed_port};
 use serde_json::{Value, json};
 
 /// Well formed for every scheme.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 
-pub use request::{InvalidAppend, MAX_BATCH_EVENTS, parse_multi, parse_single};
+pub use request::{InvalidAppend, MAX_BATCH_EVENTS, multi_schema, parse_multi, parse_single, single_schema};
 
 use crate::{API_SOURCE, Content, Position, Seq, StreamHead};
 

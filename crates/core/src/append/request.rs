@@ -4,6 +4,7 @@ use std::{fmt, marker::PhantomData, sync::Arc};
 
 use bytes::Bytes;
 use foldhash::HashSet;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, de};
 use serde_json::value::RawValue;
 
@@ -27,8 +28,9 @@ impl From<serde_json::Error> for InvalidAppend {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = r#"an event such as {"id":"e1","type":"Created","data":{}}"#)]
+#[schemars(rename = "NewEvent")]
 struct Draft<'a> {
     #[serde(borrow)]
     id: Option<&'a RawValue>,
@@ -41,20 +43,34 @@ struct Draft<'a> {
     snapshot: Option<bool>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = r#"an object with "stream" and "events""#)]
+#[schemars(rename = "StreamAppend")]
 struct Part<'a> {
     stream: Arc<str>,
     expected_seq: Option<Seq>,
     #[serde(borrow)]
+    #[schemars(with = "Vec<Draft>")]
     events: Bounded<Draft<'a>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = r#"an object with "streams""#)]
+#[schemars(rename = "StreamAppends")]
 struct Multi<'a> {
     #[serde(borrow)]
+    #[schemars(with = "Vec<Part>")]
     streams: Bounded<Part<'a>>,
+}
+
+/// What [`parse_single`] takes.
+pub fn single_schema(generator: &mut SchemaGenerator) -> Schema {
+    json_schema!({"oneOf": [generator.subschema_for::<Draft>(), generator.subschema_for::<Vec<Draft>>()]})
+}
+
+/// What [`parse_multi`] takes.
+pub fn multi_schema(generator: &mut SchemaGenerator) -> Schema {
+    generator.subschema_for::<Multi>()
 }
 
 /// Reads one event, or an array of them, for one stream.

@@ -12,6 +12,7 @@ impl Scheduler {
     /// Those that are catching up do not count, or new events would wait behind every backlog.
     pub fn wants_events(&self) -> bool {
         self.paused.is_none()
+            && self.cursor < self.policy.filter.last()
             && self.ready_at_cursor < self.policy.concurrency
             && self.window.has_room_at_cursor()
             && self.lanes.len() < MAX_LANES

@@ -7,8 +7,10 @@
 mod feed;
 mod lane;
 mod operator;
+mod outage;
 mod progress;
 mod settle;
+mod valve;
 mod window;
 
 use std::{
@@ -22,8 +24,9 @@ use foldhash::HashMap;
 use jiff::Timestamp;
 use lane::Lane;
 pub use operator::Counts;
-pub use progress::{DeadLetter, Failure, Pause, Place, Progress, Saved, Waiting};
+pub use progress::{DeadLetter, Failure, Pause, Place, Progress, Saved, Track, Waiting};
 pub use settle::Settled;
+pub use valve::{Limits, Valve};
 use window::Window;
 
 use crate::{Event, Filter, Position, RetrySchedule, Seq};
@@ -43,6 +46,7 @@ const IDLE_CURSOR_STEP: Position = 4096;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Policy {
     pub filter: Filter,
+    /// Its share of the destination's.
     pub concurrency: usize,
     pub retry: RetrySchedule,
     pub on_exhausted: OnExhausted,
@@ -90,7 +94,7 @@ pub enum Reply {
 
 /// The driver loops: it carries out [`poll_action`](Self::poll_action) until that gives `None`, reads the log after
 /// [`cursor`](Self::cursor) while [`wants_events`](Self::wants_events), saves [`poll_progress`](Self::poll_progress)
-/// in order, feeds results to the `handle_*` methods, and wakes by [`wake_at`](Self::wake_at).
+/// in order, feeds results to the `handle_*` methods, and wakes by [`wake_at`](Self::wake_at) and [`Valve::wake_at`].
 #[derive(Debug)]
 pub struct Scheduler {
     policy: Policy,
@@ -112,6 +116,10 @@ pub struct Scheduler {
     reading: usize,
     /// Failed lanes that have been woken and have not been answered yet.
     retrying: usize,
+    /// The breaker was closed at the last look.
+    is_flowing: bool,
+    /// When `Retry-After` next allows a probe, if nothing else does.
+    probe_at: Option<Timestamp>,
     unsaved: Unsaved,
 }
 
@@ -145,6 +153,8 @@ impl Scheduler {
             sending: 0,
             reading: 0,
             retrying: 0,
+            is_flowing: true,
+            probe_at: None,
             unsaved: Unsaved { saved_cursor: cursor, ..Unsaved::default() },
         };
         for row in saved.waiting {
@@ -173,23 +183,38 @@ impl Scheduler {
         self.cursor
     }
 
-    pub fn poll_action(&mut self, now: Timestamp) -> Option<Action> {
+    pub fn poll_action(&mut self, now: Timestamp, valve: &mut Valve) -> Option<Action> {
+        self.follow_breaker(now, valve);
+        self.probe_at = None;
         if self.paused.is_some() {
             return None;
         }
+        if !self.is_flowing {
+            return self.poll_read().or_else(|| self.poll_probe(now, valve));
+        }
         while self.wake_at().is_some_and(|time| time <= now) {
             let (_, stream) = self.timers.pop_first()?;
-            self.retrying += 1;
-            self.lane(&stream).resting = false;
-            self.to_read.push_front(stream);
+            self.wake(stream);
         }
-        self.poll_read().or_else(|| self.poll_send())
+        self.poll_read().or_else(|| self.poll_send(now, valve))
     }
 
     /// When the next retry is due. Retries get half of the slots at most, so failing streams leave room for the rest.
     pub fn wake_at(&self) -> Option<Timestamp> {
-        let may_retry = self.paused.is_none() && self.retrying < (self.policy.concurrency / 2).max(1);
-        self.timers.first().filter(|_| may_retry).map(|(time, _)| *time)
+        let may_retry =
+            self.is_flowing && self.paused.is_none() && self.retrying < (self.policy.concurrency / 2).max(1);
+        self.timers.first().filter(|_| may_retry).map(|(time, _)| *time).or(self.probe_at)
+    }
+
+    /// Whether all that the filter can ever pass has been delivered or given up, as happens to a replay.
+    pub fn is_finished(&self) -> bool {
+        self.cursor >= self.policy.filter.last() && self.lanes.is_empty()
+    }
+
+    fn wake(&mut self, stream: Arc<str>) {
+        self.retrying += 1;
+        self.lane(&stream).resting = false;
+        self.to_read.push_front(stream);
     }
 
     fn poll_read(&mut self) -> Option<Action> {
@@ -204,13 +229,24 @@ impl Scheduler {
         Some(Action::Read { after: backlog.read_seq, limit, stream })
     }
 
-    fn poll_send(&mut self) -> Option<Action> {
-        if self.sending >= self.policy.concurrency
-            || self.unsaved.progress.attempts.len() >= MAX_UNSAVED_ATTEMPTS
-        {
+    fn has_room(&self, now: Timestamp, valve: &mut Valve) -> bool {
+        self.sending < self.policy.concurrency
+            && self.unsaved.progress.attempts.len() < MAX_UNSAVED_ATTEMPTS
+            && valve.has_room(now)
+    }
+
+    fn poll_send(&mut self, now: Timestamp, valve: &mut Valve) -> Option<Action> {
+        if !self.has_room(now, valve) {
             return None;
         }
-        let (stream, at_cursor) = self.ready.pop_front()?;
+        // Live delivery and a replay take turns within a stream.
+        let index = self.ready.iter().position(|(stream, _)| !valve.is_sending(stream))?;
+        self.send(now, index, valve)
+    }
+
+    fn send(&mut self, now: Timestamp, ready_index: usize, valve: &mut Valve) -> Option<Action> {
+        valve.admit(now, &self.ready[ready_index].0)?;
+        let (stream, at_cursor) = self.ready.remove(ready_index)?;
         self.ready_at_cursor -= usize::from(at_cursor);
         self.sending += 1;
         let lane = self.lane(&stream);

@@ -1,17 +1,19 @@
 //! What a person can see and do.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 
-use super::{Failure, Pause, Scheduler};
-use crate::Seq;
+use super::{Failure, Lane, Pause, Scheduler};
+use crate::{Position, Seq};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Counts {
     pub in_flight: usize,
     /// Events of healthy streams that the cursor has passed and that are not delivered yet.
     pub queued: u64,
+    /// The same, of failing streams.
+    pub behind_failures: u64,
     pub retrying: usize,
     pub exhausted: usize,
     pub delivered: u64,
@@ -23,15 +25,14 @@ impl Scheduler {
         let (delivered, dead_letters) = (self.delivered, self.dead_letters);
         let mut counts = Counts { in_flight: self.sending, delivered, dead_letters, ..Counts::default() };
         for lane in self.lanes.values() {
+            let unread = lane.backlog.as_ref().map_or(0, |it| it.owed_seq.saturating_sub(it.read_seq));
+            let events = (lane.queue.len() as u64 + unread).max(1);
             match lane.failure() {
                 Some(Failure { retry_at: Some(_), .. }) => counts.retrying += 1,
                 Some(_) => counts.exhausted += 1,
-                None => {
-                    let unread =
-                        lane.backlog.as_ref().map_or(0, |it| it.owed_seq.saturating_sub(it.read_seq));
-                    counts.queued += (lane.queue.len() as u64 + unread).max(1);
-                }
+                None => counts.queued += events,
             }
+            counts.behind_failures += lane.failure().map_or(0, |_| events);
         }
         counts
     }
@@ -39,6 +40,20 @@ impl Scheduler {
     /// Each failing stream, with the seq of the event that it is stuck at, in no particular order.
     pub fn failing(&self) -> impl Iterator<Item = (&Arc<str>, Seq, &Failure)> {
         self.lanes.iter().filter_map(|(stream, lane)| Some((stream, lane.next_seq()?, lane.failure()?)))
+    }
+
+    /// For each stream with unfinished events behind the cursor, the first of them.
+    pub fn owed(&self) -> BTreeMap<Arc<str>, Seq> {
+        let first = |lane: &Lane| lane.queue.front().map(|event| event.seq).or(lane.next_seq());
+        self.lanes.iter().filter_map(|(stream, lane)| Some((stream.clone(), first(lane)?))).collect()
+    }
+
+    /// The oldest event that waits is the first wanted one after this position.
+    pub fn finished_through(&self) -> Position {
+        let first = |lane: &Lane| {
+            lane.queue.front().map(|event| event.position).or(lane.failure().map(|it| it.position))
+        };
+        self.lanes.values().filter_map(first).min().map_or(self.cursor, |position| position - 1)
     }
 
     pub fn paused(&self) -> Option<&Pause> {
@@ -68,7 +83,7 @@ impl Scheduler {
                 self.timers.insert((now, stream.clone()));
             }
             if let Some(failure) = &mut self.lane(stream).fall_behind().failure {
-                (failure.waits_spent, failure.retry_at) = (0, Some(now));
+                (failure.waits_spent, failure.retry_at, failure.not_before) = (0, Some(now), None);
             }
             self.unsaved.rows.insert(stream.clone());
         }

@@ -6,6 +6,19 @@ use jiff::Timestamp;
 
 use crate::{Position, Seq, trace::Attempt};
 
+/// One walk through the log on a destination's behalf: its live deliveries, or a replay.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Track {
+    pub destination: Arc<str>,
+    pub replay: Option<Arc<str>>,
+}
+
+impl Track {
+    pub fn live(destination: impl Into<Arc<str>>) -> Self {
+        Self { destination: destination.into(), replay: None }
+    }
+}
+
 /// A destination's place in the log.
 ///
 /// Every wanted event up to `cursor` is delivered, skipped, in `pending`, or covered by a [`Waiting`] row.
@@ -46,6 +59,8 @@ pub struct Failure {
     pub cause: String,
     /// Absent when the schedule is exhausted and the stream waits for a person.
     pub retry_at: Option<Timestamp>,
+    /// What `Retry-After` asked for. The end of an outage does not undercut it.
+    pub not_before: Option<Timestamp>,
 }
 
 /// An event that was given up, so that its stream could go on.
@@ -63,7 +78,8 @@ pub struct Saved {
     pub waiting: Vec<Waiting>,
 }
 
-/// What changed since the last save. A store applies it in one transaction.
+/// What changed since the last save. A store applies it in one transaction. An event that a replay has delivered is
+/// a dead letter no longer.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Progress {
     pub place: Place,

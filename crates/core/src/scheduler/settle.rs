@@ -1,17 +1,26 @@
 //! What follows from a destination's reply.
 
-use std::{mem, sync::Arc};
+use std::{mem, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{DeadLetter, Failure, OnExhausted, Reply, Report, Scheduler};
-use crate::trace::{Attempt, TraceResult};
+use super::{DeadLetter, Failure, OnExhausted, Reply, Report, Scheduler, Valve};
+use crate::{
+    later,
+    retry::MAX_RETRY_AFTER,
+    trace::{Attempt, TraceResult},
+};
+
+/// For an event that has no wait left, and is kept because the whole destination is failing.
+const SPARE_WAIT: Duration = Duration::from_secs(10);
 
 /// What became of an attempt.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Settled {
     Delivered,
     RetryAt(Timestamp),
+    /// It waits for the breaker to close.
+    Outage,
     /// The schedule is exhausted, and the stream waits for a person.
     Held,
     Skipped,
@@ -21,8 +30,15 @@ pub enum Settled {
 
 impl Scheduler {
     /// Takes the answer to an [`Action::Send`](super::Action::Send).
-    pub fn handle_report(&mut self, now: Timestamp, stream: Arc<str>, report: Report) -> Settled {
+    pub fn handle_report(
+        &mut self,
+        now: Timestamp,
+        stream: Arc<str>,
+        report: Report,
+        valve: &mut Valve,
+    ) -> Settled {
         self.sending -= 1;
+        let is_outage = valve.settle(now, &stream, &report);
         let lane = self.lane(&stream);
         let position = lane.queue[0].position;
         let (earlier, skip) = match &mut lane.backlog {
@@ -41,34 +57,44 @@ impl Scheduler {
             status: report.status,
             cause: None,
         };
-        let (cause, retry_at, gone) = match report.reply {
+        let (cause, wait, asked, gone) = match report.reply {
             Reply::Accepted => {
                 self.unsaved.progress.attempts.push(attempt);
                 self.delivered += 1;
                 self.finish_first(stream);
                 return Settled::Delivered;
             }
-            Reply::Gone { cause } => (cause, Some(now), true),
+            Reply::Gone { cause } => (cause, Some(Duration::ZERO), None, true),
             Reply::Failed { cause, retry_after } => {
-                let wait = self.policy.retry.wait(waits_spent, retry_after, &mut self.rng);
-                (cause, wait.map(|wait| now.checked_add(wait).unwrap_or(Timestamp::MAX)), false)
+                let asked = retry_after.map(|wait| wait.min(MAX_RETRY_AFTER));
+                let wait = self.policy.retry.wait(waits_spent, asked, &mut self.rng);
+                let spare =
+                    (is_outage || valve.looks_down()).then(|| SPARE_WAIT.max(asked.unwrap_or_default()));
+                (cause, wait.or(spare), asked, false)
             }
         };
+        let (retry_at, not_before) = (wait.map(|wait| later(now, wait)), asked.map(|wait| later(now, wait)));
         (attempt.result, attempt.cause) = (TraceResult::Failed, Some(cause.clone()));
         self.unsaved.progress.attempts.push(attempt);
         if gone {
             self.pause(now, cause.clone());
         }
-        // Being told to stop is no fault of the event, so it uses up none of the schedule.
-        let waits_spent = waits_spent + u32::from(!gone);
-        let failure = Failure { position, attempts, waits_spent, since, cause, retry_at };
+        // Neither an outage nor being told to stop is the event's fault, so they use up none of the schedule.
+        let waits_spent = waits_spent + u32::from(!gone && !is_outage);
+        let failure = Failure { position, attempts, waits_spent, since, cause, retry_at, not_before };
         if skip || (retry_at.is_none() && self.policy.on_exhausted == OnExhausted::Skip) {
             self.give_up(now, failure);
             self.finish_first(stream);
             return Settled::Skipped;
         }
         self.rest(stream, failure);
-        if gone { Settled::Paused } else { retry_at.map_or(Settled::Held, Settled::RetryAt) }
+        if gone {
+            Settled::Paused
+        } else if !valve.is_closed(now) {
+            Settled::Outage
+        } else {
+            retry_at.map_or(Settled::Held, Settled::RetryAt)
+        }
     }
 
     fn finish_first(&mut self, stream: Arc<str>) {

@@ -2,9 +2,11 @@
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use super::Time;
 use crate::{Event, Position, Seq};
 
 #[derive(Serialize)]
@@ -53,7 +55,7 @@ pub fn write_event(event: &Event, out: &mut Vec<u8>) {
 }
 
 /// The event object, as a client reads it.
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 pub struct ReadEvent {
     pub position: Position,
     pub stream: String,
@@ -62,6 +64,7 @@ pub struct ReadEvent {
     pub id: String,
     #[serde(rename = "type")]
     pub kind: String,
+    #[schemars(with = "Time")]
     pub time: Timestamp,
     pub schema_version: u32,
     pub terminal: bool,
@@ -71,7 +74,8 @@ pub struct ReadEvent {
 }
 
 /// The answer to a read.
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[schemars(rename = "Page")]
 pub struct ReadPage<E = ReadEvent> {
     pub events: Vec<E>,
     pub next: u64,

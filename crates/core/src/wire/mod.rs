@@ -1,9 +1,33 @@
 //! The JSON that the server and its clients exchange.
 
+mod breakers;
 mod event;
 mod operations;
+mod replays;
 
+use std::borrow::Cow;
+
+pub use breakers::{BreakerKind, BreakerStatus, Breakers, CloseBreaker};
 pub use event::{ReadEvent, ReadPage, write_event};
 pub use operations::{
     Affected, Attempts, DestinationStatus, Mend, SourceStatus, Status, Stuck, StuckKind, StuckList,
 };
+pub use replays::{DeadLetterEntry, DeadLetters, Replay, ReplayOrder, ReplayState, Replays};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+
+/// Stands for a timestamp in a JSON schema.
+pub enum Time {}
+
+impl JsonSchema for Time {
+    fn schema_name() -> Cow<'static, str> {
+        "Time".into()
+    }
+
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": "string", "format": "date-time"})
+    }
+}

@@ -3,16 +3,23 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Position, Seq, trace::TraceEntry};
+use super::Time;
+use crate::{
+    Position, Seq,
+    breaker::{Breaker, State},
+    trace::TraceEntry,
+};
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Status {
     pub version: String,
     pub epoch: String,
     /// The last position in the log.
     pub position: Position,
+    #[schemars(with = "Time")]
     pub started: Timestamp,
     /// Why the last write failed, until one succeeds.
     pub store_error: Option<String>,
@@ -23,7 +30,7 @@ pub struct Status {
 }
 
 /// The counts are since the server started.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct SourceStatus {
     pub name: String,
     pub scheme: String,
@@ -32,16 +39,19 @@ pub struct SourceStatus {
     pub refused: u64,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct DestinationStatus {
     pub name: String,
     /// The URL's scheme, host and port. The rest may be a secret.
     pub origin: String,
     /// Why it is paused, if it is.
     pub paused: Option<String>,
+    pub breaker: State,
     pub cursor: Position,
     /// Positions not looked at yet, and events taken and not delivered yet. A failing stream's backlog is not in it.
     pub lag: u64,
+    /// Events of failing streams that the cursor has passed.
+    pub behind_failures: u64,
     pub in_flight: usize,
     pub retrying: usize,
     pub exhausted: usize,
@@ -49,25 +59,33 @@ pub struct DestinationStatus {
     pub dead_letters: u64,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum StuckKind {
     Paused,
+    Breaker,
+    /// The backlog of a destination that is no longer configured.
+    Orphaned,
     Exhausted,
     Retrying,
 }
 
 /// Something that waits, with the reason and the way to release it.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Stuck {
     pub kind: StuckKind,
+    /// Or the name of a guard.
     pub destination: String,
+    /// Set when it is a replay that waits.
+    pub replay: Option<Arc<str>>,
     pub stream: Option<Arc<str>>,
     /// The event that the rest of the stream waits behind.
     pub seq: Option<Seq>,
     pub event_id: Option<String>,
     pub attempts: Option<u32>,
+    #[schemars(with = "Time")]
     pub since: Timestamp,
+    #[schemars(with = "Option<Time>")]
     pub retry_at: Option<Timestamp>,
     pub backlog: u64,
     pub cause: String,
@@ -75,7 +93,47 @@ pub struct Stuck {
     pub mend: String,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+impl Stuck {
+    /// `None` while it is closed.
+    pub fn of_breaker(name: &str, breaker: &Breaker, backlog: u64) -> Option<Self> {
+        let (history, mend) = (breaker.history(), format!("onceward breaker close {name}"));
+        let latest = history.changes.iter().rfind(|change| change.state == State::Open);
+        let outage = history.outage.as_ref()?;
+        let cause = latest.unwrap_or(outage).cause.clone();
+        Some(Self {
+            retry_at: breaker.wake_at(),
+            ..Self::whole(StuckKind::Breaker, name, outage.time, backlog, cause, mend)
+        })
+    }
+
+    /// For what holds up a whole destination.
+    pub fn whole(
+        kind: StuckKind,
+        name: &str,
+        since: Timestamp,
+        backlog: u64,
+        cause: String,
+        mend: String,
+    ) -> Self {
+        let (replay, stream, seq, event_id, attempts, retry_at) = Default::default();
+        Self {
+            kind,
+            destination: name.into(),
+            replay,
+            stream,
+            seq,
+            event_id,
+            attempts,
+            since,
+            retry_at,
+            backlog,
+            cause,
+            mend,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct StuckList {
     pub stuck: Vec<Stuck>,
     /// How many there are, listed or not.
@@ -83,7 +141,7 @@ pub struct StuckList {
 }
 
 /// Which of a destination's failing streams to retry or skip: one, or all.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Mend {
     pub stream: Option<String>,
@@ -92,12 +150,12 @@ pub struct Mend {
 }
 
 /// How many streams or destinations a command changed.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
 pub struct Affected {
     pub affected: usize,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Attempts {
     pub attempts: Vec<TraceEntry>,
 }

@@ -45,7 +45,7 @@ fn step() -> impl Strategy<Value = Step> {
 fn play(steps: Vec<Step>, concurrency: usize) -> World {
     let mut policy = policy(concurrency, 2);
     policy.filter.types = vec![Pattern::new("wanted*")];
-    let mut world = World::new(policy);
+    let mut world = World::limited(policy, if concurrency.is_multiple_of(2) { 2 } else { u32::MAX }, None);
     for step in steps {
         match step {
             Step::Append { stream, kind, count } => world.append(&stream.to_string(), kind, count),
@@ -71,7 +71,10 @@ fn play(steps: Vec<Step>, concurrency: usize) -> World {
     }
     world.scheduler.resume();
     world.scheduler.retry(world.now, None);
-    world.run(|_| Some(Reply::Accepted));
+    for _ in 0..2 {
+        world.run(|_| Some(Reply::Accepted));
+        world.now += 60 * SECOND;
+    }
     world
 }
 

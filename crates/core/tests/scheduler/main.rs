@@ -1,6 +1,7 @@
 //! The scheduler's promises, one at a time and then under random faults.
 
 mod faults;
+mod outages;
 mod world;
 
 use onceward_core::{

@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use jiff::Timestamp;
 use onceward_core::{
     Content, Event, Filter, Page, RetrySchedule,
-    scheduler::{Action, OnExhausted, Place, Policy, Reply, Report, Saved, Scheduler, Settled, Waiting},
+    breaker::{self, History},
+    scheduler::{
+        Action, Limits, OnExhausted, Place, Policy, Reply, Report, Saved, Scheduler, Settled, Valve, Waiting,
+    },
 };
 
 pub const SECOND: Duration = Duration::from_secs(1);
@@ -26,6 +29,8 @@ pub struct World {
     pub now: Timestamp,
     pub policy: Policy,
     pub scheduler: Scheduler,
+    pub valve: Valve,
+    limits: Limits,
     pub log: Vec<Arc<Event>>,
     streams: BTreeMap<Arc<str>, Vec<Arc<Event>>>,
     pub place: Place,
@@ -38,8 +43,18 @@ pub struct World {
 }
 
 impl World {
+    /// With a breaker that never opens.
     pub fn new(policy: Policy) -> Self {
+        Self::limited(policy, u32::MAX, None)
+    }
+
+    /// With a breaker that opens for 10 s after `consecutive` failures.
+    pub fn limited(policy: Policy, consecutive: u32, interval: Option<Duration>) -> Self {
+        let breaker = breaker::Policy { consecutive, failures: u32::MAX, ..breaker::Policy::default() };
+        let limits = Limits { concurrency: policy.concurrency, interval, breaker };
         Self {
+            valve: Valve::new(limits, History::default()),
+            limits,
             now: Timestamp::UNIX_EPOCH,
             scheduler: Scheduler::restore(policy.clone(), Saved::default(), Vec::new(), 1),
             policy,
@@ -84,7 +99,7 @@ impl World {
     }
 
     pub fn act(&mut self) {
-        while let Some(action) = self.scheduler.poll_action(self.now) {
+        while let Some(action) = self.scheduler.poll_action(self.now, &mut self.valve) {
             match action {
                 Action::Send { event, attempt } => {
                     assert!(
@@ -116,7 +131,7 @@ impl World {
             self.accepted.push(event.clone());
         }
         let report = Report { started: self.now, duration: Duration::ZERO, status: None, reply };
-        self.scheduler.handle_report(self.now, event.stream.clone(), report)
+        self.scheduler.handle_report(self.now, event.stream.clone(), report, &mut self.valve)
     }
 
     pub fn save(&mut self) {
@@ -132,6 +147,7 @@ impl World {
     pub fn crash(&mut self) {
         self.in_flight.clear();
         self.reads.clear();
+        self.valve = Valve::new(self.limits, self.valve.breaker.history().clone());
         let pending =
             self.place.pending.iter().map(|&position| self.log[position as usize - 1].clone()).collect();
         let saved = Saved { place: self.place.clone(), waiting: self.rows.values().cloned().collect() };

@@ -1,19 +1,38 @@
 //! Delivery over HTTP and HTTPS.
 
-mod client;
 mod request;
 mod response;
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
+use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Uri, header};
+use http_body_util::Full;
 use jiff::Timestamp;
 use onceward_config::Secrets;
 use onceward_core::{Event, Seq, scheduler::Report};
+use onceward_net::client::{self, Client};
 use onceward_signature::Keys;
 use percent_encoding::percent_decode_str;
 use url::Url;
+
+/// What a receiver is told beside the event.
+#[derive(Debug, Clone)]
+pub struct Envelope {
+    pub previous_seq: Seq,
+    pub attempt: u32,
+    pub replay: Option<Arc<str>>,
+    /// Gives the event an id that no earlier delivery had.
+    pub new_id: bool,
+}
+
+impl Envelope {
+    pub const FIRST: Self = Self { previous_seq: 0, attempt: 1, replay: None, new_id: false };
+}
 
 /// A URL, with all that it takes to post a signed event there.
 pub struct HttpTarget {
@@ -23,7 +42,7 @@ pub struct HttpTarget {
     headers: HeaderMap,
     keys: Keys,
     timeout: Duration,
-    client: client::Client,
+    client: Client<Full<Bytes>>,
     hidden: Secrets,
 }
 
@@ -63,9 +82,9 @@ impl HttpTarget {
     }
 
     /// Makes one attempt, which ends within the timeout.
-    pub async fn send(&self, event: &Event, previous_seq: Seq, attempt: u32) -> Report {
+    pub async fn send(&self, event: &Event, envelope: &Envelope) -> Report {
         let (started, clock) = (Timestamp::now(), Instant::now());
-        let request = self.request(event, previous_seq, attempt, started);
+        let request = self.request(event, envelope, started);
         let (status, reply) = self.exchange(request, (clock + self.timeout).into()).await;
         Report { started, duration: clock.elapsed(), status, reply }
     }

@@ -6,11 +6,11 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, header};
 use http_body_util::Full;
 use jiff::Timestamp;
-use onceward_core::{Event, Seq, wire::write_event};
+use onceward_core::{Event, digest, wire::write_event};
 use onceward_signature::Message;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
-use super::HttpTarget;
+use super::{Envelope, HttpTarget};
 
 const USER_AGENT: &str = concat!("Onceward/", env!("CARGO_PKG_VERSION"));
 
@@ -25,13 +25,7 @@ macro_rules! name {
 }
 
 impl HttpTarget {
-    pub(super) fn request(
-        &self,
-        event: &Event,
-        previous_seq: Seq,
-        attempt: u32,
-        now: Timestamp,
-    ) -> Request<Full<Bytes>> {
+    pub(super) fn request(&self, event: &Event, envelope: &Envelope, now: Timestamp) -> Request<Full<Bytes>> {
         let mut headers = HeaderMap::with_capacity(24);
         let body = if event.is_appended() {
             headers.insert(header::CONTENT_TYPE, const { HeaderValue::from_static("application/json") });
@@ -51,15 +45,22 @@ impl HttpTarget {
             headers.insert(name, value.clone());
         }
 
-        let id = event.delivery_id();
+        let mut id = event.delivery_id();
+        if let Some(replay) = &envelope.replay {
+            headers.insert(name!("onceward-replay"), text(replay));
+            if envelope.new_id {
+                id = format!("msg_{}", digest([id.as_bytes(), replay.as_bytes()]));
+                self.keys.scheme().id_header().and_then(|name| headers.remove(name));
+            }
+        }
         headers.insert(name!("webhook-id"), text(&id));
         headers.insert(name!("onceward-event-id"), text(&event.content.id));
         headers.insert(name!("onceward-source"), text(&event.source));
         headers.insert(name!("onceward-type"), text(&event.content.kind));
         headers.insert(name!("onceward-stream"), text(&event.stream));
         headers.insert(name!("onceward-seq"), event.seq.into());
-        headers.insert(name!("onceward-prev-seq"), previous_seq.into());
-        headers.insert(name!("onceward-attempt"), attempt.into());
+        headers.insert(name!("onceward-prev-seq"), envelope.previous_seq.into());
+        headers.insert(name!("onceward-attempt"), envelope.attempt.into());
         // An empty POST would otherwise go without one, which some servers answer with 411.
         headers.insert(header::CONTENT_LENGTH, body.len().into());
         let message =

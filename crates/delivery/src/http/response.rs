@@ -1,16 +1,13 @@
 //! Reads a destination's answer, within bounds, and says what it means.
 
-use std::{
-    error::Error,
-    io, iter,
-    time::{Duration, SystemTime},
-};
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use http::{HeaderMap, Request, StatusCode, header};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use onceward_core::scheduler::Reply;
+use onceward_net::client::explain;
 use tokio::time::{Instant, timeout_at};
 
 use super::HttpTarget;
@@ -81,17 +78,6 @@ fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
     match text.parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
         Err(_) => httpdate::parse_http_date(text).ok()?.duration_since(now).ok(),
-    }
-}
-
-/// The innermost error says what happened; the outer ones only say where.
-fn explain(error: &hyper_util::client::legacy::Error) -> String {
-    let innermost =
-        iter::successors(Some(error as &dyn Error), |&error| error.source()).last().unwrap_or(error);
-    match innermost.downcast_ref::<io::Error>().map(io::Error::kind) {
-        Some(io::ErrorKind::ConnectionRefused) => "connection refused: nothing listens there".to_owned(),
-        _ if error.is_connect() => format!("cannot connect: {innermost}"),
-        _ => format!("no usable answer: {innermost}"),
     }
 }
 

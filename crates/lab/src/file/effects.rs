@@ -9,7 +9,7 @@ use serde_json::Value;
 use tokio_postgres::config::Host;
 
 use super::{Call, Reader, Sections, call::HeaderSection, reader::check_pointer};
-use crate::probe::Probe;
+use crate::{identity::Identity, probe::Probe, values::comparable};
 
 const MAILBOX: &str = "mailbox";
 
@@ -94,7 +94,7 @@ fn effect(section: &Spanned<Section>, reader: &mut Reader) -> Result<Effect, Con
     let probe =
         section.probe(span.clone(), queries.first().copied(), "`count` or `value`", Method::GET, reader)?;
     if !probe.varies() {
-        return reader.fail(span, "the effect would read the same for every trial; narrow it with {{key}}, {{n}} or an id that `fresh` renames");
+        return reader.fail(span, "the effect would read the same for every trial; narrow it with {{key}}, {{n}} or an id that `fresh` renames, and put the same in that field of the events");
     }
     let is_count = section.count.is_some();
     if is_count && section.expect.as_ref().is_some_and(|expect| !expect.is_number()) {
@@ -105,7 +105,7 @@ fn effect(section: &Spanned<Section>, reader: &mut Reader) -> Result<Effect, Con
         name,
         source,
         is_count,
-        expect: section.expect.clone(),
+        expect: section.expect.clone().map(|expect| comparable(expect, &Identity::fresh(0))),
         any_order: section.order == Some(Order::Any),
     })
 }

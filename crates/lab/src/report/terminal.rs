@@ -3,7 +3,7 @@
 use anstyle::{AnsiColor, Style};
 use textwrap::core::display_width;
 
-use super::{Finding, Note, Report, TrialResult, Verdict, across_seeds};
+use super::{Finding, Note, Outcome, Record, Report, TrialResult, Verdict, across_seeds};
 
 pub(crate) const BOLD: Style = Style::new().bold();
 pub(crate) const FAINT: Style = Style::new().dimmed();
@@ -124,15 +124,28 @@ pub(super) fn proof(report: &Report, findings: &[Finding]) -> String {
     let flaky = if first.shown < first.tried { ", so it depends on timing" } else { "" };
     let context = printable(&format!("{}; shown {} of {}{flaky}", first.scenario, first.shown, first.tried));
     let mut out = format!("\n{BAD}{}{BAD:#}  {FAINT}{context}{FAINT:#}\n", printable(&title(findings)));
-    out += &columns(report.trials[first.trial].steps.iter().enumerate().map(|(index, record)| {
-        let mark = if first.wrong_step == Some(index) { format!("{BAD}→{BAD:#}") } else { " ".into() };
+    let steps: Vec<_> = report.trials[first.trial].steps.iter().enumerate().collect();
+    let alike = |(_, one): &(_, &Record), (_, other): &(_, &Record)| {
+        one.result == Outcome::NotAcknowledged
+            && (&one.step, one.novelty, one.status) == (&other.step, other.novelty, other.status)
+    };
+    out += &columns(steps.chunk_by(alike).map(|run| {
+        let (index, record) = run[0];
+        let mark = if run.iter().any(|it| first.wrong_step == Some(it.0)) {
+            format!("{BAD}→{BAD:#}")
+        } else {
+            " ".into()
+        };
+        let lasted = run[run.len() - 1].1.time.duration_since(record.time).as_secs();
+        let repeats =
+            if run.len() > 1 { format!(", {} times in {lasted} s", run.len()) } else { String::new() };
         let cause: String = record.cause.iter().flat_map(|cause| cause.chars()).take(60).collect();
         let cause = format!("{FAINT}{}{FAINT:#}", printable(&cause));
         vec![
             format!("{mark} {:>2}.", index + 1),
             printable(&record.step),
             record.standing(),
-            record.outcome(),
+            record.outcome() + &repeats,
             cause,
         ]
     }));

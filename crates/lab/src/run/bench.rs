@@ -15,6 +15,7 @@ use crate::{
     probe::{Probe, Purpose},
     sender::Sender,
     shell::Group,
+    values::comparable,
 };
 
 /// A table may be made on first use, and a database may be locked or restarting.
@@ -29,6 +30,8 @@ pub struct Bench<'a> {
     pub mailbox: Mailbox,
     pub pace: Pace,
     pub survives_kills: Cell<bool>,
+    /// An event has been refused for as long as the sender would try.
+    pub stays_refused: Cell<bool>,
 }
 
 /// How the consumer behaved in the clean run.
@@ -73,6 +76,7 @@ impl<'a> Bench<'a> {
             mailbox,
             pace: Pace::default(),
             survives_kills: Cell::new(false),
+            stays_refused: Cell::new(false),
         }
     }
 
@@ -115,11 +119,12 @@ impl<'a> Bench<'a> {
             }
             self.consumer.revive().await.map_err(|error| error.0)?;
         };
-        match (self.tidy(value, &trial.identity), effect.is_count) {
+        match (comparable(value, &trial.identity), effect.is_count) {
             (Value::Null, true) => Ok(0.into()),
             (Value::Array(items), true) if matches!(**probe, Probe::Http { .. }) => Ok(items.len().into()),
             (value, true) if !value.is_number() => Err(format!(
-                "`count` must give one number, and gave {value}; use count(*), or make it a `value`"
+                "`count` must give one number, and gave {}; use count(*), or make it a `value`",
+                self.lab.secrets.excerpt(value.to_string().as_bytes())
             )),
             (value, _) => Ok(value),
         }
@@ -128,23 +133,5 @@ impl<'a> Bench<'a> {
     async fn probe(&self, probe: &Probe, purpose: Purpose, identity: &Identity) -> Result<Value, String> {
         let ran = probe.run(purpose, identity, self.sender, self.commands).await;
         ran.map_err(|cause| self.lab.secrets.excerpt(cause.as_bytes()))
-    }
-
-    /// Without the trial's key and without secrets.
-    fn tidy(&self, value: Value, identity: &Identity) -> Value {
-        let text = |text: &str| self.lab.secrets.redact(&identity.normalise(text));
-        match value {
-            Value::String(it) => text(&it).into(),
-            Value::Number(it) if it.as_u64() == Some(identity.number.into()) => "{{n}}".into(),
-            // So that 500.0 from a sum equals 500 in `expect`.
-            Value::Number(it) if it.is_f64() => {
-                it.to_string().trim_end_matches(".0").parse::<i64>().map_or(it.into(), Value::from)
-            }
-            Value::Array(items) => items.into_iter().map(|item| self.tidy(item, identity)).collect(),
-            Value::Object(members) => {
-                members.into_iter().map(|(name, it)| (text(&name), self.tidy(it, identity))).collect()
-            }
-            other => other,
-        }
     }
 }

@@ -42,6 +42,7 @@ impl Run<'_> {
         let patience = lab.consumer.deadline.max(lab.consumer.settle);
         self.poll(&all, patience, |run, idle| if is_done(run, idle) { Vec::new() } else { all.clone() })
             .await?;
+        self.check_requests()?;
         self.check_effects()?;
         self.bench.pace = self.pace();
         Ok(self.means())
@@ -75,7 +76,7 @@ impl Run<'_> {
             Some(404 | 405) => "check the path in `url`",
             Some(300..400) => "a sender follows no redirect, so give the final `url`",
             Some(_) if part == 0 => {
-                "check that `secret` and `scheme` are the consumer's, and that it takes this body"
+                "check that `secret` and `scheme` are the consumer's, that it takes this body, and that it verifies the raw bytes and not JSON that it has written again"
             }
             Some(_) => {
                 "check that the consumer takes this body, and that [[setup]] makes the rows that it needs"
@@ -90,24 +91,55 @@ impl Run<'_> {
         )))
     }
 
+    /// A race with a route that never works would pass for the wrong reason.
+    fn check_requests(&self) -> Result<(), Inconclusive> {
+        let cast = &self.bench.lab.story.cast;
+        let records: Vec<_> = self.trials.iter().flat_map(|trial| trial.records.borrow().clone()).collect();
+        for request in cast.events..cast.names.len() {
+            let mut tries = records.iter().filter(|record| record.part == Some(request));
+            if let Some(last) = tries
+                .clone()
+                .next_back()
+                .filter(|_| tries.all(|it| it.status.is_none_or(|status| status >= 400)))
+            {
+                let (name, outcome) = (&cast.names[request], last.outcome());
+                return Err(Inconclusive(format!(
+                    "the request {name:?} never succeeded: {outcome}; check its `http`, `method` and `headers`"
+                )));
+            }
+        }
+        Ok(())
+    }
+
     fn check_effects(&self) -> Result<(), Inconclusive> {
         let (judge, effects) = (self.judge(), &self.bench.lab.effects);
-        if (0..effects.len()).any(|effect| judge.shows(effect) && judge.is_stable(effect)) {
-            return Ok(());
-        }
-        Err(Inconclusive(if (0..effects.len()).any(|effect| judge.shows(effect)) {
-            "two clean runs left different effects, so there is nothing to compare with; read effects that hold no time or \
-             serial number, and check that every id in the story differs from trial to trial"
+        let shown: Vec<_> = (0..effects.len()).filter(|&effect| judge.shows(effect)).collect();
+        let is_anonymous = |effect: usize| {
+            matches!(effects[effect].source, Source::Mailbox)
+                && effects[effect].expect != Some(0.into())
+                && !shown.contains(&effect)
+        };
+        let cause = if self.bench.mailbox.strays() > 0 && (0..effects.len()).any(is_anonymous) {
+            "messages reached the mailbox, but none mentions its trial's key; put {{key}} in a field that the consumer \
+             copies into them, such as the address, or set expect = 0 in [mailbox] to leave them out"
                 .into()
-        } else if self.bench.mailbox.strays() > 0 {
-            "the clean run showed no effect: messages reached the mailbox, but none mentions the trial's key; put {{key}} \
-             in a field that the consumer copies into them, such as the address"
-                .into()
-        } else {
+        } else if shown.is_empty() {
             "the clean run showed no effect, though every event got a 2xx; check that `secret` is the consumer's (some answer \
              200 to a bad signature), that the queries match the story, and that `settle` is long enough"
                 .into()
-        }))
+        } else if let Some(missing) = (0..effects.len()).find(|&effect| judge.is_missing(effect)) {
+            format!(
+                "the effect {:?} never showed; check that it matches the story, raise `settle`, or give it `expect` if it should not change",
+                effects[missing].name
+            )
+        } else if !shown.iter().any(|&effect| judge.is_stable(effect)) {
+            "two clean runs left different effects, so there is nothing to compare with; read effects that hold no time or \
+             serial number, and check that every id in the story differs from trial to trial"
+                .into()
+        } else {
+            return Ok(());
+        };
+        Err(Inconclusive(cause))
     }
 
     fn pace(&self) -> Pace {

@@ -12,11 +12,11 @@ use super::{
 };
 use crate::{
     Inconclusive, Lab,
-    file::Source,
     report::{
         self, Comparison, Config, ConsumerConfig, Finding, Kind, Note, Reading, Report, TrialResult, Verdict,
     },
     schedule::Trait,
+    values::redacted,
 };
 
 pub fn config(lab: &Lab, options: &Options) -> Config {
@@ -54,7 +54,10 @@ impl Run<'_> {
         let whole = judge.after_prefix(judge.lab.story.cast.events).unwrap_or_default();
         let readings = judge.lab.effects.iter().zip(whole);
         report.reference = readings
-            .map(|(effect, value)| Reading { effect: effect.name.clone(), value: value.clone() })
+            .map(|(effect, value)| Reading {
+                effect: effect.name.clone(),
+                value: redacted(value, &judge.lab.secrets),
+            })
             .collect();
         if ended.is_ok() {
             self.add_clean_findings(report, &judge, &mut suspects.findings);
@@ -82,12 +85,6 @@ impl Run<'_> {
     /// Why a run without findings is still no pass.
     fn doubt(&self, judge: &Judge) -> Option<String> {
         let effects = &judge.lab.effects;
-        if let Some(missing) = (0..effects.len()).find(|&effect| judge.is_missing(effect)) {
-            return Some(format!(
-                "the effect {:?} never showed; check that it matches the story, raise `settle`, or give it `expect` if it should not change",
-                effects[missing].name
-            ));
-        }
         if !(0..effects.len()).any(|effect| judge.shows(effect) && judge.is_stable(effect)) {
             return Some(
                 "every effect differs between clean runs; read one that holds no time or serial number"
@@ -153,15 +150,15 @@ impl Run<'_> {
             kind: *kind,
             scenario: trial.name.clone(),
             effect: lab.effects[proof.effect].name.clone(),
-            expected: proof.expected.clone(),
-            observed: observed.clone(),
+            expected: redacted(&proof.expected, &lab.secrets),
+            observed: redacted(observed, &lab.secrets),
             steps: trial.schedule.text(&lab.story.cast),
             trial: trial.index,
             wrong_step: diagnosis::wrong_step(*kind, &report.trials[trial.index].steps),
             shown: 1 + others().filter(shows).count(),
             tried: 1 + others().count(),
             cause: advice.cause.into(),
-            mend: advice.mend.into(),
+            mend: advice.mend.replace("DEADLINE", &report.config.consumer.deadline),
             also: names,
             reproduce: shlex::try_join(words.chain(lab.allow_remote.then_some("--allow-remote")))
                 .unwrap_or_default(),
@@ -182,11 +179,6 @@ impl Run<'_> {
         for (index, effect) in judge.lab.effects.iter().enumerate() {
             if !judge.is_stable(index) {
                 report.untested.push(Note::new(&effect.name, "this effect differs between clean runs, so it is left out; it may hold a time or a serial number"));
-            } else if matches!(effect.source, Source::Mailbox)
-                && !judge.shows(index)
-                && self.bench.mailbox.strays() > 0
-            {
-                report.untested.push(Note::new(&effect.name, "messages arrived, but none mentions its trial's key; put {{key}} in a field that they carry, such as the address"));
             }
         }
         report.untested.extend(self.untested.iter().cloned());
@@ -239,8 +231,8 @@ impl Run<'_> {
             effects: compared
                 .map(|((effect, expected), observed)| Comparison {
                     effect: effect.name.clone(),
-                    expected: expected.clone(),
-                    observed: observed.clone(),
+                    expected: redacted(expected, &judge.lab.secrets),
+                    observed: redacted(observed, &judge.lab.secrets),
                 })
                 .collect(),
             steps,

@@ -38,8 +38,8 @@ pub const LAST_WRITE_WINS: Advice = advice(
     "Apply an event only if it is newer than what is stored, keep an early one until its turn, or fetch the object's current state. If the effect may rightly differ, give it order = \"any\".",
 );
 pub const OBJECT_DEDUPE: Advice = advice(
-    "The last event has an effect when it comes alone, and none in its place: the consumer deduplicates on the object's id.",
-    "Deduplicate on the event's id. If both events rightly stand for one fact, say so with `expect`.",
+    "The last event has an effect when it comes alone, and none in its place. The consumer deduplicates on the object's id, or takes the event for outdated, as when two have the same time.",
+    "Deduplicate on the event's id, and break a tie of times by fetching the object. If both events rightly stand for one fact, say so with `expect`.",
 );
 
 pub fn kind(trial: &Trial, mismatch: &Mismatch, judge: &Judge) -> Kind {
@@ -88,8 +88,8 @@ pub fn advise(kind: Kind, trial: &Trial, judge: &Judge) -> Advice {
             "Verify the raw request body, before any JSON middleware reads it.",
         ),
         Kind::HiddenFailure => advice(
-            "The handler answered 2xx though its message failed, so the sender will never try again, and neither did the consumer.",
-            "Answer 5xx when any part fails, or write the message to an outbox that is retried. If it is retried later than this, raise `deadline`.",
+            "The handler answered 2xx though its message failed, so the sender will never try again, and the consumer did not while the lab waited.",
+            "Answer 5xx when any part fails, or write the message to an outbox that is retried. If it is retried, but only after more than DEADLINE, this is no bug: set `deadline` above that wait.",
         ),
         Kind::Doubled if has(Trait::Request) => {
             advice("The webhook and the app's own route each do the work.", ONE_FACT)
@@ -114,7 +114,7 @@ pub fn advise(kind: Kind, trial: &Trial, judge: &Judge) -> Advice {
         Kind::Doubled => NO_DEDUPE,
         Kind::Lost if is_refused => advice(
             "The consumer went on refusing a valid event until the sender gave up. It may still count the first attempt as running.",
-            "Release the claim on an event when its attempt fails or dies. If a lease ends later than the lab waited, raise `deadline`.",
+            "Release the claim on an event when its attempt fails or dies. If it is a lease of more than a minute, this is no bug: set `deadline` above it.",
         ),
         Kind::Lost if has(Trait::Forged) || has(Trait::Stale) => advice(
             "A refused request used up the event's id, so the genuine event was taken for a copy.",
@@ -126,7 +126,7 @@ pub fn advise(kind: Kind, trial: &Trial, judge: &Judge) -> Advice {
         ),
         Kind::Lost if trial.stops_consumer() => advice(
             "The handler answers 2xx and then works from memory, so a crash loses what it has acknowledged.",
-            "Store the event before answering, and have a worker take it from there. If that worker resumes later than the lab waited, raise `deadline`.",
+            "Store the event before answering, and have a worker take it from there. If a worker does resume, but only after more than DEADLINE, this is no bug: set `deadline` above that wait.",
         ),
         Kind::Lost if trial.traits.is_empty() => advice(
             "The story, delivered cleanly, does not leave what `expect` says. A later event may be taken for a copy of an earlier one.",

@@ -177,9 +177,7 @@ impl<'a> Judge<'a> {
         // A consumer that passes over an outdated event rightly sends no message for it.
         let is_fewer_messages =
             matches!(settings.source, Source::Mailbox) && mismatch.deviation == Deviation::Less;
-        (trial.has(Trait::Disorder) && (is_fewer_messages || (settings.any_order && !exceeds_expect)))
-            // The value may be the stored body itself.
-            || (trial.has(Trait::Respaced) && mismatch.deviation == Deviation::Other && trial.observed[mismatch.effect].is_string())
+        trial.has(Trait::Disorder) && (is_fewer_messages || (settings.any_order && !exceeds_expect))
     }
 
     fn mismatch(&self, trial: &Trial, effect: usize, expected: &Value) -> Mismatch {

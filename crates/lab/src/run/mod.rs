@@ -31,7 +31,7 @@ use crate::{
         mixtures,
     },
     sender::Sender,
-    shell::Group,
+    shell::{Group, Sweeper},
 };
 
 const CLEAN: &str = "clean";
@@ -47,7 +47,7 @@ pub struct Options<'a> {
 pub enum Progress {
     /// So many more trials are to come.
     Planned(usize),
-    Stage(&'static str),
+    Stage(String),
     Played,
 }
 
@@ -80,19 +80,22 @@ pub async fn run(lab: &Lab, options: &Options<'_>) -> Report {
 
 async fn run_into(report: &mut Report, lab: &Lab, options: &Options<'_>) -> Result<(), Inconclusive> {
     check_only(lab, options.only)?;
+    let sweeper = Sweeper::new();
     let sender = Sender::new(lab.secrets.clone(), lab.needs_tls)?;
     let commands =
         Group::new(&lab.folder).map_err(|error| Inconclusive(format!("the shell cannot be run: {error}")))?;
     let mailbox = Mailbox::default();
-    let _listeners = match &lab.mailbox {
-        Some(settings) => Some(mailbox.listen(settings).await?),
-        None => None,
+    let mut listeners = match &lab.mailbox {
+        Some(settings) => mailbox.listen(settings).await?,
+        None => Default::default(),
     };
     let consumer = Consumer::new(lab, &sender, &commands);
     let bench = Bench::new(lab, &sender, &commands, consumer, mailbox);
     let mut run = Run { bench, options, trials: Vec::new(), untested: Vec::new() };
     let ended = run.stages().await;
     run.conclude(report, ended);
+    run.bench.consumer.stop(sweeper).await;
+    listeners.shutdown().await;
     Ok(())
 }
 
@@ -109,7 +112,7 @@ fn check_only(lab: &Lab, only: &[String]) -> Result<(), Inconclusive> {
 
 impl Run<'_> {
     async fn stages(&mut self) -> Result<(), Inconclusive> {
-        self.tell("starting the consumer");
+        self.tell(&format!("waiting for the consumer at {}", self.bench.lab.consumer.address()));
         self.bench.consumer.first_start().await?;
         let means = self.clean_run().await?;
         let scenarios = self.plan(&means);
@@ -119,8 +122,8 @@ impl Run<'_> {
         self.shrink().await
     }
 
-    fn tell(&self, stage: &'static str) {
-        (self.options.progress)(Progress::Stage(stage));
+    fn tell(&self, stage: &str) {
+        (self.options.progress)(Progress::Stage(stage.to_owned()));
     }
 
     fn wants(&self, name: &str) -> bool {

@@ -27,6 +27,8 @@ const MAX_PAUSE: Duration = Duration::from_millis(500);
 const FEW_RETRIES: u32 = 2;
 /// Two routes reach their checks at different times, so successive tries of such a race start further apart.
 const HANDICAPS_MS: [u64; 3] = [0, 2, 10];
+/// Outlasts the usual claims on an event, of 30 s or a minute.
+const LEASE: Duration = Duration::from_secs(65);
 /// A cold consumer may be slow, and the clean run must not time out.
 const CLEAN_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -124,42 +126,52 @@ impl<'a> Player<'a> {
                 continue;
             }
             let again = if manner == Manner::Respaced { manner } else { Manner::Plain }.of(part);
-            let mut to_come = self
-                .trial
-                .schedule
-                .first_copies()
-                .into_iter()
-                .filter(|&other| !self.trial.is_acknowledged(other));
-            if outcome == Outcome::NotAcknowledged
-                && self.trial.role != Role::Reference
-                && to_come.any(|other| other < part)
-            {
+            let is_ahead = || {
+                let mut to_come = self
+                    .trial
+                    .schedule
+                    .first_copies()
+                    .into_iter()
+                    .filter(|&other| !self.trial.is_acknowledged(other));
+                self.trial.role != Role::Reference && to_come.any(|other| other < part)
+            };
+            let is_taken = !(outcome == Outcome::NotAcknowledged && is_ahead()) && self.retry(again).await?;
+            if !is_taken && is_ahead() {
                 self.deferred.borrow_mut().push(again);
-            } else {
-                self.retry(again).await?;
             }
         }
         Ok(())
     }
 
-    async fn retry(&self, sending: Sending) -> Result<(), Inconclusive> {
-        let (began, trial) = (Instant::now(), self.trial);
+    /// Says whether it got a 2xx in the end.
+    async fn retry(&self, sending: Sending) -> Result<bool, Inconclusive> {
+        let (began, trial, settings) = (Instant::now(), self.trial, &self.bench.lab.consumer);
         let is_early = (0..sending.part).any(|earlier| !trial.is_acknowledged(earlier));
-        // After a kill the consumer may wait out a lease of its own.
-        let patience = self.bench.lab.consumer.deadline * if trial.stops_consumer() { 2 } else { 1 };
+        // After a kill or a failure the consumer may wait out a lease. Once that has been in vain, there is none.
+        let may_have_lease = trial.has(Trait::Kill) || trial.has(Trait::Fail);
+        let patience = || {
+            if may_have_lease && !self.bench.stays_refused.get() {
+                settings.deadline.max(LEASE)
+            } else {
+                settings.deadline
+            }
+        };
         for retries in 1.. {
-            let outcome = self.attempt(sending, self.patience(sending), None).await?;
-            let may_stay_refused =
-                is_early || trial.is_acknowledged(sending.part) || sending.manner == Manner::Respaced;
-            if outcome == Outcome::Acknowledged
-                || began.elapsed() > patience
-                || (may_stay_refused && retries >= FEW_RETRIES)
-            {
+            if self.attempt(sending, self.patience(sending), None).await? == Outcome::Acknowledged {
+                return Ok(true);
+            }
+            if began.elapsed() > patience() {
+                self.bench.stays_refused.set(true);
                 break;
             }
-            sleep(MAX_PAUSE.min(FIRST_PAUSE * (1 << retries.min(8)))).await;
+            let may_stay_refused =
+                is_early || trial.is_acknowledged(sending.part) || sending.manner == Manner::Respaced;
+            if may_stay_refused && retries >= FEW_RETRIES {
+                break;
+            }
+            sleep(MAX_PAUSE.max(began.elapsed() / 8).min(FIRST_PAUSE * (1 << retries.min(10)))).await;
         }
-        Ok(())
+        Ok(false)
     }
 
     pub fn patience(&self, sending: Sending) -> Duration {

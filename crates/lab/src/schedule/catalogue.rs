@@ -23,7 +23,7 @@ type Entry = (&'static str, fn(&Cast, &Means) -> Schedules);
 
 /// A race is a matter of luck, so each is tried this often.
 const RACES: usize = 3;
-const NO_MAIL: &str = "no event sends a message to the lab's mailbox; add [mailbox], and point the consumer's mail or API calls at it";
+const NO_MAIL: &str = "no event sends a message to the lab; if the consumer sends mail or calls an API, point it at a [mailbox]";
 pub const NO_KILLS: &str = "the lab cannot stop the consumer; set `start` in [consumer]";
 const ONE_EVENT: &str = "the story has no two events that may change places; add another event";
 

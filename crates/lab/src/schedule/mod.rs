@@ -170,16 +170,21 @@ impl Schedule {
     }
 
     /// The clean deliveries whose effects this schedule may end with. The first is the story's own order; a
-    /// request of the app's may as rightly come just before the events that it races.
+    /// request of the app's may as rightly come just before any event that it races.
     pub fn references(&self, cast: &Cast) -> Vec<Vec<usize>> {
         let mut usual = self.first_copies();
         usual.sort_unstable();
-        let mut requests_first = usual.clone();
-        requests_first.sort_by_key(|&part| match cast.is_event(part) {
-            true => (part, 1),
-            false => (cast.after[part].iter().copied().min().unwrap_or(0), 0),
-        });
-        if requests_first == usual { vec![usual] } else { vec![usual, requests_first] }
+        let mut orders = vec![usual.clone()];
+        for &request in usual.iter().filter(|&&part| !cast.is_event(part)) {
+            for rival in
+                cast.after[request].iter().filter_map(|rival| usual.iter().position(|part| part == rival))
+            {
+                let mut order: Vec<_> = usual.iter().copied().filter(|&part| part != request).collect();
+                order.insert(rival, request);
+                orders.push(order);
+            }
+        }
+        orders
     }
 
     pub fn traits(&self, cast: &Cast) -> BTreeSet<Trait> {

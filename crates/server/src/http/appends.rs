@@ -12,6 +12,7 @@ use onceward_core::{
     append::{Conflict, InvalidAppend, Reason, StreamAppend, parse_multi, parse_single},
 };
 use onceward_store::{Appended, Placed};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -20,7 +21,7 @@ use super::{
 };
 use crate::app::App;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Condition {
     expected_seq: Option<Seq>,
@@ -31,22 +32,22 @@ pub(super) struct Condition {
 #[serde(deny_unknown_fields)]
 pub(super) struct NoParameters {}
 
-#[derive(Serialize)]
-struct StreamAnswer<'a> {
+#[derive(Serialize, JsonSchema)]
+pub(super) struct StreamAnswer<'a> {
     stream: &'a str,
     events: Vec<EventAnswer<'a>>,
 }
 
-#[derive(Serialize)]
-struct EventAnswer<'a> {
+#[derive(Serialize, JsonSchema)]
+pub(super) struct EventAnswer<'a> {
     id: &'a str,
     seq: Seq,
     position: Position,
     outcome: Outcome,
 }
 
-#[derive(Serialize)]
-struct StreamsAnswer<'a> {
+#[derive(Serialize, JsonSchema)]
+pub(super) struct StreamsAnswer<'a> {
     streams: Vec<StreamAnswer<'a>>,
 }
 

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use axum::{
-    extract::{FromRequestParts, Path, Query},
+    extract::{FromRequest, FromRequestParts, Path, Query, Request},
     http::request::Parts,
 };
 use serde::de::DeserializeOwned;
 
 use super::Problem;
+use crate::app::App;
 
 /// The one name in a route's path.
 pub(super) struct Name(pub Arc<str>);
@@ -44,4 +45,22 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequestParts<S> for Parameters<T> 
 
 pub(super) fn invalid_query(cause: &str) -> Problem {
     Problem::bad_request("invalid_query", format!("the query cannot be read: {cause}"))
+}
+
+/// A JSON body, whatever its `Content-Type`. No body at all stands for `{}`.
+pub(super) struct Order<T>(pub T);
+
+impl<T: DeserializeOwned> FromRequest<Arc<App>> for Order<T> {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, app: &Arc<App>) -> Result<Self, Problem> {
+        let (body, _share) = app.budget.read(request.into_body()).await?;
+        let order = serde_json::from_slice(if body.trim_ascii().is_empty() { b"{}" } else { &body });
+        order.map(Self).map_err(|error| {
+            Problem::bad_request(
+                "invalid_json",
+                format!("the body cannot be read: {error}; /openapi.json describes it"),
+            )
+        })
+    }
 }

@@ -2,10 +2,14 @@
 
 mod appends;
 mod body;
+mod destinations;
 mod extract;
+mod openapi;
 mod operations;
 mod problem;
 mod reads;
+mod replays;
+mod routes;
 mod webhooks;
 
 use std::sync::Arc;
@@ -16,11 +20,9 @@ use axum::{
     http::{Method, StatusCode, header},
     middleware::{self, Next},
     response::Response,
-    routing::{get, post},
 };
 pub(crate) use body::Budget;
-use problem::Problem;
-pub(crate) use problem::slow_head_response;
+pub(crate) use problem::Problem;
 use subtle::ConstantTimeEq;
 
 use crate::app::App;
@@ -28,29 +30,18 @@ use crate::app::App;
 type Shared = State<Arc<App>>;
 
 pub(crate) fn router(app: Arc<App>) -> Router {
-    let guarded = Router::new()
-        .route("/v1/append", post(appends::to_streams))
-        .route("/v1/streams/{stream}/events", post(appends::to_stream).get(reads::stream))
-        .route("/v1/streams/{stream}", get(reads::stream_head))
-        .route("/v1/events", get(reads::log))
-        .route("/v1/attempts", get(operations::attempts))
-        .route("/v1/refusals", get(operations::refusals))
-        .route("/v1/status", get(operations::status))
-        .route("/v1/stuck", get(operations::stuck))
-        .route("/v1/destinations/{name}/retry", post(operations::retry))
-        .route("/v1/destinations/{name}/skip", post(operations::skip))
-        .route("/v1/destinations/{name}/pause", post(operations::pause))
-        .route("/v1/destinations/{name}/resume", post(operations::resume))
+    let (mut open, mut guarded) = (Router::new(), Router::new());
+    for route in routes::all() {
+        match route.is_open {
+            true => open = open.route(route.path, route.handler),
+            false => guarded = guarded.route(route.path, route.handler),
+        }
+    }
+    let guarded = guarded
         .method_not_allowed_fallback(wrong_method)
         .fallback(no_route)
         .layer(middleware::from_fn_with_state(app.clone(), require_token));
-    Router::new()
-        .route("/in/{*source}", post(webhooks::receive))
-        .route("/healthz", get("ok\n"))
-        .route("/readyz", get(operations::ready))
-        .method_not_allowed_fallback(wrong_method)
-        .merge(guarded)
-        .with_state(app)
+    open.method_not_allowed_fallback(wrong_method).merge(guarded).with_state(app)
 }
 
 /// On loopback too, because people put a tunnel in front of this port.

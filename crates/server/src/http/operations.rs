@@ -2,24 +2,29 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use axum::{Json, body::Body, extract::State, http::StatusCode};
+use axum::{
+    Json,
+    extract::State,
+    http::{StatusCode, header},
+    response::IntoResponse,
+};
 use jiff::Timestamp;
 use onceward_core::{
-    scheduler::Scheduler,
-    wire::{Affected, Attempts, Mend, SourceStatus, Status, StuckList},
+    breaker::Breaker,
+    wire::{Attempts, BreakerStatus, Breakers, CloseBreaker, SourceStatus, Status, StuckList},
 };
-use onceward_store::Limit;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
     Problem, Shared,
-    extract::{Name, Parameters},
+    extract::{Name, Order, Parameters},
 };
-use crate::app::App;
+use crate::{app::App, breakers, metrics, stuck};
 
 const MAX_STUCK_LISTED: usize = 1000;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct WhichEvent {
     event_id: String,
@@ -74,78 +79,50 @@ pub(super) async fn status(State(app): Shared) -> Result<Json<Status>, Problem> 
 }
 
 pub(super) async fn stuck(State(app): Shared) -> Result<Json<StuckList>, Problem> {
-    let mut all = StuckList { stuck: Vec::new(), total: 0 };
-    for handle in app.live.load_full().destinations.values() {
-        let list = handle.stuck(MAX_STUCK_LISTED).await?;
-        all.total += list.total;
-        all.stuck.extend(list.stuck);
+    let mut list = stuck::list(&app, MAX_STUCK_LISTED).await?;
+    list.stuck.truncate(MAX_STUCK_LISTED);
+    for row in &mut list.stuck {
+        stuck::describe(&app, row).await?;
     }
-    all.stuck.sort_by_key(|row| (row.kind, row.since));
-    all.stuck.truncate(MAX_STUCK_LISTED);
-    for row in &mut all.stuck {
-        if let (Some(stream), Some(seq)) = (row.stream.clone(), row.seq) {
-            let page = app.store.read_stream(stream.clone(), seq - 1, Limit { events: 1, bytes: 0 }).await?;
-            row.event_id = page.events.first().map(|event| event.content.id.clone());
-            row.backlog = app.store.stream_head(stream).await?.map_or(0, |head| head.seq + 1 - seq);
-        }
-    }
-    Ok(Json(all))
+    Ok(Json(list))
 }
 
-pub(super) async fn retry(
+pub(super) async fn metrics(State(app): Shared) -> Result<impl IntoResponse, Problem> {
+    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], metrics::render(&app).await?))
+}
+
+pub(super) async fn breakers(State(app): Shared) -> Json<Breakers> {
+    Json(Breakers { breakers: breakers::all(&app).await })
+}
+
+pub(super) async fn open_breaker(
     State(app): Shared,
     Name(name): Name,
-    body: Body,
-) -> Result<Json<Affected>, Problem> {
-    let only = which_stream(&app, body).await?;
-    change(&app, &name, "retry", move |scheduler, now| scheduler.retry(now, only.as_deref())).await
+) -> Result<Json<BreakerStatus>, Problem> {
+    force(&app, &name, Breaker::force_open).await
 }
 
-pub(super) async fn skip(
+pub(super) async fn close_breaker(
     State(app): Shared,
     Name(name): Name,
-    body: Body,
-) -> Result<Json<Affected>, Problem> {
-    let only = which_stream(&app, body).await?;
-    change(&app, &name, "skip", move |scheduler, now| scheduler.skip(now, only.as_deref())).await
+    Order(CloseBreaker { hold }): Order<CloseBreaker>,
+) -> Result<Json<BreakerStatus>, Problem> {
+    force(&app, &name, move |breaker, now| breaker.force_closed(now, hold)).await
 }
 
-pub(super) async fn pause(State(app): Shared, Name(name): Name) -> Result<Json<Affected>, Problem> {
-    change(&app, &name, "pause", |scheduler, now| scheduler.pause(now, "paused by an operator".into()).into())
-        .await
-}
-
-pub(super) async fn resume(State(app): Shared, Name(name): Name) -> Result<Json<Affected>, Problem> {
-    change(&app, &name, "resume", |scheduler, _| scheduler.resume().into()).await
-}
-
-/// `None` stands for all.
-async fn which_stream(app: &App, body: Body) -> Result<Option<String>, Problem> {
-    match serde_json::from_slice(&app.budget.read(body).await?.0) {
-        Ok(Mend { stream, all }) if stream.is_some() != all => Ok(stream),
-        _ => Err(Problem::bad_request(
-            "invalid_json",
-            r#"say which streams: send {"stream":"NAME"} or {"all":true}"#,
-        )),
-    }
-}
-
-async fn change(
+async fn force(
     app: &App,
-    destination: &str,
-    command: &str,
-    change: impl FnOnce(&mut Scheduler, Timestamp) -> usize + Send + 'static,
-) -> Result<Json<Affected>, Problem> {
-    let live = app.live.load_full();
-    let handle = live.destinations.get(destination).ok_or_else(|| {
-        let known: Vec<_> = live.destinations.keys().collect();
+    name: &str,
+    change: impl FnOnce(&mut Breaker, Timestamp) + Send + 'static,
+) -> Result<Json<BreakerStatus>, Problem> {
+    let status = breakers::with(app, name, change).await?.ok_or_else(|| {
         Problem::new(
             StatusCode::NOT_FOUND,
-            "unknown_destination",
-            format!("there is no such destination; use one of {known:?}"),
+            "unknown_breaker",
+            format!("there is no such breaker; use one of {:?}", breakers::names(app)),
         )
     })?;
-    let affected = handle.change(change).await?;
-    tracing::info!(destination, affected, "an operator ordered a {command}");
-    Ok(Json(Affected { affected }))
+    // It holds in memory even while the store cannot take it, and the monitor saves it later.
+    _ = breakers::save(app, &status).await;
+    Ok(Json(status))
 }

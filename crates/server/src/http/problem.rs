@@ -1,17 +1,14 @@
 //! Errors, as RFC 9457 problem details with a stable `code`.
 
-use std::time::Duration;
-
 use axum::{
     http::{HeaderName, HeaderValue, StatusCode, header},
     response::{IntoResponse, Response},
 };
 use onceward_delivery::Stopped;
+use onceward_net::{PROBLEM_TYPE, problem};
 use onceward_store::StoreError;
 use serde::Serialize;
 use serde_json::{Value, json};
-
-const CONTENT_TYPE: &str = "application/problem+json";
 
 #[derive(Debug)]
 pub(crate) struct Problem {
@@ -23,9 +20,7 @@ pub(crate) struct Problem {
 impl Problem {
     /// `detail` names the cause and the mend.
     pub fn new(status: StatusCode, code: &str, detail: impl ToString) -> Self {
-        let (title, detail) = (status.canonical_reason(), detail.to_string());
-        let members = json!({"type": "about:blank", "title": title, "status": status.as_u16(), "code": code, "detail": detail});
-        Self { status, members, header: None }
+        Self { status, members: problem(status, code, &detail.to_string()), header: None }
     }
 
     pub fn bad_request(code: &str, detail: impl ToString) -> Self {
@@ -54,7 +49,7 @@ impl Problem {
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let mut response =
-            (self.status, [(header::CONTENT_TYPE, CONTENT_TYPE)], self.members.to_string()).into_response();
+            (self.status, [(header::CONTENT_TYPE, PROBLEM_TYPE)], self.members.to_string()).into_response();
         response
             .headers_mut()
             .extend(self.header.map(|(name, value)| (name, HeaderValue::from_static(value))));
@@ -69,15 +64,7 @@ impl From<StoreError> for Problem {
 }
 
 impl From<Stopped> for Problem {
-    fn from(_: Stopped) -> Self {
-        Self::unavailable("stopping", "the server is stopping or reloading; try again")
+    fn from(stopped: Stopped) -> Self {
+        Self::unavailable("stopping", stopped)
     }
-}
-
-/// Written straight to the socket, as there is no request yet to answer.
-pub(crate) fn slow_head_response(allowed: Duration) -> Vec<u8> {
-    let detail = format!("the headers did not arrive within {} s; send the request again", allowed.as_secs());
-    let body = Problem::new(StatusCode::REQUEST_TIMEOUT, "too_slow", detail).members.to_string();
-    let head = format!("content-type: {CONTENT_TYPE}\r\ncontent-length: {}\r\nconnection: close", body.len());
-    format!("HTTP/1.1 408 Request Timeout\r\n{head}\r\n\r\n{body}").into_bytes()
 }

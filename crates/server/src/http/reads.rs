@@ -8,11 +8,16 @@ use axum::{
     http::{StatusCode, header},
     response::{IntoResponse, Response},
 };
+use jiff::Timestamp;
 use onceward_config::parse_duration;
-use onceward_core::{API_SOURCE, Filter, Page, Pattern, wire::write_event};
+use onceward_core::{
+    API_SOURCE, Filter, Page, Pattern, Seq,
+    wire::{Time, write_event},
+};
 use onceward_store::{Cursor, Limit, Scope};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
 use tokio::time::timeout;
 
 use super::{
@@ -26,7 +31,7 @@ const MAX_LIMIT: usize = 1000;
 const MAX_PAGE_BYTES: usize = 4 << 20;
 const MAX_WAIT: Duration = Duration::from_secs(60);
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Read {
     #[serde(default)]
@@ -40,6 +45,15 @@ pub(super) struct Read {
     stream_prefix: Option<String>,
 }
 
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "StreamHead")]
+pub(super) struct Head {
+    seq: Seq,
+    closed: bool,
+    #[schemars(with = "Time")]
+    last_time: Timestamp,
+}
+
 impl Read {
     fn filter(&self) -> Filter {
         fn listed(text: Option<&String>) -> impl Iterator<Item = &str> {
@@ -49,6 +63,7 @@ impl Read {
             sources: listed(self.source.as_ref()).map(str::to_owned).collect(),
             types: listed(self.kind.as_ref()).map(Pattern::new).collect(),
             stream_prefix: self.stream_prefix.clone().unwrap_or_default(),
+            selection: None,
         }
     }
 }
@@ -87,7 +102,7 @@ pub(super) async fn stream(
     Ok(respond(&app, &page, Some(ended)))
 }
 
-pub(super) async fn stream_head(State(app): Shared, Name(stream): Name) -> Result<Json<Value>, Problem> {
+pub(super) async fn stream_head(State(app): Shared, Name(stream): Name) -> Result<Json<Head>, Problem> {
     let head = app.store.stream_head(stream).await?.ok_or_else(|| {
         Problem::new(
             StatusCode::NOT_FOUND,
@@ -95,7 +110,7 @@ pub(super) async fn stream_head(State(app): Shared, Name(stream): Name) -> Resul
             "the stream has no events; append its first with expected_seq=0",
         )
     })?;
-    Ok(Json(json!({"seq": head.seq, "closed": head.closed, "last_time": head.last_time})))
+    Ok(Json(Head { seq: head.seq, closed: head.closed, last_time: head.last_time }))
 }
 
 /// `last` is where the scope ends now.

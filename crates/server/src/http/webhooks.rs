@@ -13,12 +13,13 @@ use onceward_core::{
     trace::{Authenticity, TraceEntry, TraceResult},
 };
 use onceward_ingest::Refused;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{Problem, Shared};
 use crate::app::{App, LiveSource};
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub(super) struct Accepted {
     signature: Authenticity,
     #[serde(flatten)]

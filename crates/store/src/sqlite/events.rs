@@ -5,12 +5,15 @@ use std::{collections::BTreeMap, sync::Arc};
 use bytes::Bytes;
 use jiff::Timestamp;
 use onceward_core::{
-    API_SOURCE, Content, Event, Filter, KeptHeaders, Page, Position, Seq, StreamHead, trace::Arrival,
+    API_SOURCE, Content, Event, Filter, Heading, KeptHeaders, Page, Position, Seq, StreamHead, trace::Arrival,
 };
 use rusqlite::{Connection, OptionalExtension, Result, Row, params, types::FromSqlError};
 
 use super::index::Index;
-use crate::{Limit, contract::PageBuilder};
+use crate::{
+    Limit, Survey,
+    contract::{MAX_SCANNED, PageBuilder},
+};
 
 macro_rules! select_events {
     ($rest:literal) => {
@@ -33,6 +36,13 @@ pub(super) struct Summary {
     pub time: Timestamp,
     pub terminal: bool,
     pub arrival: Arrival,
+}
+
+impl Summary {
+    fn heading(&self) -> Heading<'_> {
+        let Self { position, source, stream, seq, kind, time, .. } = self;
+        Heading { position: *position, source, stream, seq: *seq, kind, time: *time }
+    }
 }
 
 /// The log as one connection sees it, up to `head`.
@@ -128,12 +138,25 @@ impl Log<'_> {
             self.connection.prepare_cached(select_events!("WHERE position > ?1 AND position <= ?2"))?;
         let mut rows = select.query([after.min(self.head), self.head])?;
         while let Some(row) = rows.next()? {
-            let wanted = filter.passes_names(text(row, 1)?, text(row, 2)?, text(row, 5)?);
+            let wanted = filter.passes_heading(heading(row)?);
             if !page.step(row.get(0)?, wanted.then(|| event(row)).transpose()?) {
                 break;
             }
         }
         Ok(page.finish_at(self.head))
+    }
+
+    pub fn survey(self, mut survey: Survey, filter: &Filter, enough: u64) -> Result<Survey> {
+        let last = self.head.min(filter.last()).min(survey.next + MAX_SCANNED as u64);
+        let select = "SELECT position, source, stream, seq, NULL, type, time FROM events WHERE position > ?1 AND position <= ?2";
+        let mut select = self.connection.prepare_cached(select)?;
+        let mut rows = select.query([survey.next, last])?;
+        while survey.events < enough
+            && let Some(row) = rows.next()?
+        {
+            survey.step(heading(row)?, filter);
+        }
+        Ok(survey)
     }
 
     pub fn read_stream(self, stream: &str, after: Seq, limit: Limit) -> Result<Page> {
@@ -160,7 +183,7 @@ impl Log<'_> {
                 self.index.by_stream(self.connection, stream, from..=before - 1)?.into_iter().rev()
             {
                 match self.summary_in(stream, position)? {
-                    Some(row) if filter.passes_names(&row.source, stream, &row.kind) => return Ok(row.seq),
+                    Some(row) if filter.passes_heading(row.heading()) => return Ok(row.seq),
                     _ => {}
                 }
             }
@@ -202,6 +225,18 @@ fn event(row: &Row) -> Result<Arc<Event>> {
         time,
         content,
     }))
+}
+
+fn heading<'a>(row: &'a Row) -> Result<Heading<'a>> {
+    let (source, stream, kind) = (text(row, 1)?, text(row, 2)?, text(row, 5)?);
+    Ok(Heading {
+        position: row.get(0)?,
+        source,
+        stream,
+        seq: row.get(3)?,
+        kind,
+        time: timestamp(row.get(6)?)?,
+    })
 }
 
 fn text<'a>(row: &'a Row, column: usize) -> Result<&'a str> {

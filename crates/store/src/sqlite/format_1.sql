@@ -45,6 +45,7 @@ CREATE TABLE trace (
     result      TEXT NOT NULL,
     secret      INTEGER,
     destination TEXT,
+    replay      TEXT,
     attempt     INTEGER,
     status      INTEGER,
     duration_ms INTEGER,
@@ -52,19 +53,23 @@ CREATE TABLE trace (
     PRIMARY KEY (position, entry)
 ) STRICT, WITHOUT ROWID;
 
-CREATE TABLE destinations (
-    name         TEXT PRIMARY KEY,
+-- A track is a destination's live deliveries, with replay '', or one replay to it.
+CREATE TABLE tracks (
+    destination  TEXT NOT NULL,
+    replay       TEXT NOT NULL,
     cursor       INTEGER NOT NULL,
     delivered    INTEGER NOT NULL,
     dead_letters INTEGER NOT NULL,
     paused_since INTEGER,
     paused_cause TEXT,
-    pending      TEXT NOT NULL -- a JSON array of distances back from the cursor
+    pending      TEXT NOT NULL, -- a JSON array of distances back from the cursor
+    PRIMARY KEY (destination, replay)
 ) STRICT, WITHOUT ROWID;
 
 -- The columns from position on are null for a stream that is only catching up.
 CREATE TABLE waiting (
     destination TEXT NOT NULL,
+    replay      TEXT NOT NULL,
     stream      TEXT NOT NULL,
     next_seq    INTEGER NOT NULL,
     position    INTEGER,
@@ -73,7 +78,8 @@ CREATE TABLE waiting (
     since       INTEGER,
     cause       TEXT,
     retry_at    INTEGER,
-    PRIMARY KEY (destination, stream)
+    not_before  INTEGER,
+    PRIMARY KEY (destination, replay, stream)
 ) STRICT, WITHOUT ROWID;
 
 CREATE TABLE dead_letters (
@@ -83,3 +89,11 @@ CREATE TABLE dead_letters (
     cause       TEXT NOT NULL,
     PRIMARY KEY (destination, position)
 ) STRICT, WITHOUT ROWID;
+
+-- Small JSON documents that are read and written whole: a breaker's history, a replay's order.
+CREATE TABLE notes (
+    kind TEXT NOT NULL,
+    name TEXT NOT NULL,
+    json TEXT NOT NULL,
+    PRIMARY KEY (kind, name)
+) STRICT;

@@ -24,8 +24,9 @@ use index::Index;
 use onceward_core::{
     Event, Filter, Page, Position, Receipt, Seq, StreamHead, Webhook,
     append::{Conflict, StreamAppend},
-    scheduler::{Progress, Saved},
+    scheduler::{Progress, Saved, Track},
     trace::TraceEntry,
+    wire::DeadLetters,
 };
 use parking_lot::{Mutex, RwLock};
 use readers::Readers;
@@ -33,7 +34,7 @@ use rusqlite::ErrorCode;
 use tokio::{sync::oneshot, task};
 use writer::{Job, Request, Writer};
 
-use crate::{Appended, Feed, Limit, OpenError, Store, StoreError, feed::RECENT_BYTES};
+use crate::{Appended, Feed, Limit, OpenError, Store, StoreError, Survey, feed::RECENT_BYTES};
 
 pub struct Sqlite {
     epoch: String,
@@ -176,12 +177,56 @@ impl Store for Sqlite {
         self.readers.read(move |log| trace::read(log, &event_id)).await
     }
 
-    async fn load_progress(&self, destination: Arc<str>) -> Result<Option<Saved>, StoreError> {
-        self.readers.read(move |log| progress::load(log.connection, &destination)).await
+    async fn survey(&self, survey: Survey, filter: Arc<Filter>, enough: u64) -> Result<Survey, StoreError> {
+        self.readers.read(move |log| log.survey(survey, &filter, enough)).await
     }
 
-    async fn save_progress(&self, destination: Arc<str>, progress: Arc<Progress>) -> Result<(), StoreError> {
-        self.write(move |batch| progress::save(batch.log.connection, &destination, &progress)).await
+    async fn load_progress(&self, track: Track) -> Result<Option<Saved>, StoreError> {
+        self.readers.read(move |log| progress::load(log.connection, &track)).await
+    }
+
+    async fn save_progress(&self, track: Track, progress: Arc<Progress>) -> Result<(), StoreError> {
+        self.write(move |batch| progress::save(batch.log.connection, &track, &progress)).await
+    }
+
+    async fn forget_progress(&self, track: Track) -> Result<(), StoreError> {
+        self.write(move |batch| progress::forget(batch.log.connection, &track)).await
+    }
+
+    async fn dead_letters(
+        &self,
+        destination: Arc<str>,
+        after: Position,
+        limit: usize,
+    ) -> Result<DeadLetters, StoreError> {
+        self.readers.read(move |log| progress::dead_letters(log.connection, &destination, after, limit)).await
+    }
+
+    async fn notes(&self, kind: &'static str) -> Result<BTreeMap<String, String>, StoreError> {
+        let select = "SELECT name, json FROM notes WHERE kind = ?1";
+        self.readers
+            .read(move |log| {
+                log.connection.prepare(select)?.query_map([kind], |row| row.try_into())?.collect()
+            })
+            .await
+    }
+
+    async fn put_note(
+        &self,
+        kind: &'static str,
+        name: String,
+        json: Option<String>,
+    ) -> Result<(), StoreError> {
+        let put = self.write(move |batch| match json {
+            Some(json) => batch
+                .log
+                .connection
+                .execute("INSERT OR REPLACE INTO notes VALUES (?1, ?2, ?3)", [kind, &name, &json]),
+            None => {
+                batch.log.connection.execute("DELETE FROM notes WHERE kind = ?1 AND name = ?2", [kind, &name])
+            }
+        });
+        put.await.map(drop)
     }
 
     async fn close(&self) {

@@ -1,25 +1,38 @@
 //! The tables that say how far each destination has got.
 
 use jiff::Timestamp;
-use onceward_core::scheduler::{DeadLetter, Failure, Pause, Place, Progress, Saved, Waiting};
+use onceward_core::{
+    Position,
+    scheduler::{DeadLetter, Failure, Pause, Place, Progress, Saved, Track, Waiting},
+    trace::TraceResult,
+    wire::{DeadLetterEntry, DeadLetters},
+};
 use rusqlite::{Connection, OptionalExtension, Result, Row, params, types::FromSqlError};
 
 use super::{events::timestamp, trace};
 
-pub(super) fn save(connection: &Connection, destination: &str, progress: &Progress) -> Result<()> {
+fn key(track: &Track) -> [&str; 2] {
+    [&track.destination, track.replay.as_deref().unwrap_or_default()]
+}
+
+pub(super) fn save(connection: &Connection, track: &Track, progress: &Progress) -> Result<()> {
+    let [destination, replay] = key(track);
     let Place { cursor, pending, paused, delivered, dead_letters } = &progress.place;
     let pending = serde_json::Value::from_iter(pending.iter().map(|position| cursor - position)).to_string();
     let (since, cause) = paused.as_ref().map(|pause| (pause.since.as_millisecond(), &pause.cause)).unzip();
     connection
-        .prepare_cached("INSERT OR REPLACE INTO destinations VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)")?
-        .execute(params![destination, cursor, delivered, dead_letters, since, cause, pending])?;
+        .prepare_cached("INSERT OR REPLACE INTO tracks VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)")?
+        .execute(params![destination, replay, cursor, delivered, dead_letters, since, cause, pending])?;
 
     for Waiting { stream, next_seq, failure } in &progress.waiting {
         let failure = failure.as_ref();
         connection
-            .prepare_cached("INSERT OR REPLACE INTO waiting VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)")?
+            .prepare_cached(
+                "INSERT OR REPLACE INTO waiting VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)",
+            )?
             .execute(params![
                 destination,
+                replay,
                 stream,
                 next_seq,
                 failure.map(|failure| failure.position),
@@ -28,29 +41,73 @@ pub(super) fn save(connection: &Connection, destination: &str, progress: &Progre
                 failure.map(|failure| failure.since.as_millisecond()),
                 failure.map(|failure| &failure.cause),
                 failure.and_then(|failure| failure.retry_at).map(Timestamp::as_millisecond),
+                failure.and_then(|failure| failure.not_before).map(Timestamp::as_millisecond),
             ])?;
     }
     for stream in &progress.caught_up {
         connection
-            .prepare_cached("DELETE FROM waiting WHERE destination = ?1 AND stream = ?2")?
-            .execute(params![destination, stream])?;
+            .prepare_cached("DELETE FROM waiting WHERE destination = ?1 AND replay = ?2 AND stream = ?3")?
+            .execute(params![destination, replay, stream])?;
     }
     for DeadLetter { position, time, cause } in &progress.dead_letters {
         connection
             .prepare_cached("INSERT OR REPLACE INTO dead_letters VALUES (?1, ?2, ?3, ?4)")?
             .execute(params![destination, position, time.as_millisecond(), cause])?;
     }
-    trace::record_attempts(connection, destination, &progress.attempts)
+    for attempt in
+        progress.attempts.iter().filter(|it| track.replay.is_some() && it.result == TraceResult::Delivered)
+    {
+        connection
+            .prepare_cached("DELETE FROM dead_letters WHERE destination = ?1 AND position = ?2")?
+            .execute(params![destination, attempt.position])?;
+    }
+    trace::record_attempts(connection, track, &progress.attempts)
 }
 
-pub(super) fn load(connection: &Connection, destination: &str) -> Result<Option<Saved>> {
+/// Forgetting the live track forgets the whole destination.
+pub(super) fn forget(connection: &Connection, track: &Track) -> Result<()> {
+    connection.execute("DELETE FROM tracks WHERE destination = ?1 AND ?2 IN (replay, '')", key(track))?;
+    connection.execute("DELETE FROM waiting WHERE destination = ?1 AND ?2 IN (replay, '')", key(track))?;
+    connection.execute("DELETE FROM dead_letters WHERE destination = ?1 AND ?2 = ''", key(track)).map(drop)
+}
+
+pub(super) fn dead_letters(
+    connection: &Connection,
+    destination: &str,
+    after: Position,
+    limit: usize,
+) -> Result<DeadLetters> {
     let _snapshot = connection.unchecked_transaction()?;
-    let select = "SELECT cursor, pending, paused_since, paused_cause, delivered, dead_letters FROM destinations WHERE name = ?1";
-    let Some(place) = connection.query_row(select, [destination], place).optional()? else { return Ok(None) };
-    let mut select = connection.prepare(
-        "SELECT stream, next_seq, position, attempts, waits_spent, since, cause, retry_at FROM waiting WHERE destination = ?1",
+    let mut select = connection.prepare_cached(
+        "SELECT position, stream, seq, id, type, dead_letters.time, cause FROM dead_letters JOIN events USING (position)
+         WHERE destination = ?1 AND position > ?2 ORDER BY position LIMIT ?3",
     )?;
-    let waiting = select.query_map([destination], waiting)?.collect::<Result<_>>()?;
+    let entry = |row: &Row| {
+        let (position, stream, seq, event_id, kind, time, cause) = row.try_into()?;
+        Ok(DeadLetterEntry { position, stream, seq, event_id, kind, time: timestamp(time)?, cause })
+    };
+    Ok(DeadLetters {
+        dead_letters: select
+            .query_map(params![destination, after.min(i64::MAX as u64), limit], entry)?
+            .collect::<Result<_>>()?,
+        total: connection.query_row(
+            "SELECT count(*) FROM dead_letters WHERE destination = ?1",
+            [destination],
+            |row| row.get(0),
+        )?,
+    })
+}
+
+pub(super) fn load(connection: &Connection, track: &Track) -> Result<Option<Saved>> {
+    let _snapshot = connection.unchecked_transaction()?;
+    let select = "SELECT cursor, pending, paused_since, paused_cause, delivered, dead_letters FROM tracks
+                  WHERE destination = ?1 AND replay = ?2";
+    let Some(place) = connection.query_row(select, key(track), place).optional()? else { return Ok(None) };
+    let mut select = connection.prepare(
+        "SELECT stream, next_seq, position, attempts, waits_spent, since, cause, retry_at, not_before FROM waiting
+         WHERE destination = ?1 AND replay = ?2",
+    )?;
+    let waiting = select.query_map(key(track), waiting)?.collect::<Result<_>>()?;
     Ok(Some(Saved { place, waiting }))
 }
 
@@ -74,6 +131,7 @@ fn waiting(row: &Row) -> Result<Waiting> {
             since: timestamp(row.get(5)?)?,
             cause: row.get(6)?,
             retry_at: row.get::<_, Option<i64>>(7)?.map(timestamp).transpose()?,
+            not_before: row.get::<_, Option<i64>>(8)?.map(timestamp).transpose()?,
         }),
         None => None,
     };

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use onceward_core::{
     API_SOURCE, Position,
+    scheduler::Track,
     trace::{Arrival, Attempt, Authenticity, TraceEntry, TraceKind, TraceResult},
 };
 use rusqlite::{Connection, Result, Row, params, types::FromSqlError};
@@ -11,7 +12,7 @@ use super::events::{Log, Summary, timestamp};
 use crate::contract::MAX_TRACE_ENTRIES;
 
 const INSERT: &str = "INSERT INTO trace VALUES
-    (?1, (SELECT coalesce(max(entry), 0) + 1 FROM trace WHERE position = ?1), ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)";
+    (?1, (SELECT coalesce(max(entry), 0) + 1 FROM trace WHERE position = ?1), ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10)";
 
 pub(super) fn record_duplicate(
     connection: &Connection,
@@ -20,15 +21,11 @@ pub(super) fn record_duplicate(
     arrival: &Arrival,
 ) -> Result<()> {
     let (time, result, none) = (time.as_millisecond(), TraceResult::Duplicate.as_str(), None::<u32>);
-    let values = params![position, time, result, arrival.secret, none, none, none, none, arrival.note];
+    let values = params![position, time, result, arrival.secret, none, none, none, none, none, arrival.note];
     connection.prepare_cached(INSERT)?.execute(values).map(drop)
 }
 
-pub(super) fn record_attempts(
-    connection: &Connection,
-    destination: &str,
-    attempts: &[Attempt],
-) -> Result<()> {
+pub(super) fn record_attempts(connection: &Connection, track: &Track, attempts: &[Attempt]) -> Result<()> {
     let mut insert = connection.prepare_cached(INSERT)?;
     for Attempt { position, number, time, duration_ms, result, status, cause } in attempts {
         let (time, result) = (time.as_millisecond(), result.as_str());
@@ -37,7 +34,8 @@ pub(super) fn record_attempts(
             time,
             result,
             None::<u32>,
-            destination,
+            track.destination,
+            track.replay,
             number,
             status,
             duration_ms,
@@ -74,6 +72,7 @@ fn story(connection: &Connection, event: &Summary) -> Result<Vec<TraceEntry>> {
             status: row.get(5)?,
             duration_ms: row.get(6)?,
             cause: row.get(7)?,
+            replay: row.get(8)?,
             ..entry(timestamp(row.get(0)?)?, result)
         })
     };
@@ -82,7 +81,7 @@ fn story(connection: &Connection, event: &Summary) -> Result<Vec<TraceEntry>> {
         vec![TraceEntry { attempt: Some(1), secret, cause: note, ..entry(event.time, TraceResult::New) }];
     let mut select = connection.prepare_cached(
         "SELECT time, result, secret, destination,
-                coalesce(attempt, 1 + sum(result = 'duplicate') OVER (ORDER BY entry)), status, duration_ms, cause
+                coalesce(attempt, 1 + sum(result = 'duplicate') OVER (ORDER BY entry)), status, duration_ms, cause, replay
          FROM trace WHERE position = ?1 ORDER BY entry DESC LIMIT ?2",
     )?;
     let later = select

@@ -2,17 +2,18 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use onceward_core::{
-    scheduler::{DeadLetter, Failure, Pause, Place, Progress, Saved, Waiting},
+    scheduler::{DeadLetter, Failure, Pause, Place, Progress, Saved, Track, Waiting},
     trace::{Attempt, TraceResult},
 };
 
 use super::{Backend, webhook};
+use crate::Notes;
 
 const TIME: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
 pub async fn progress_is_kept_as_saved(backend: impl Backend) {
     let store = backend.open().await;
-    assert_eq!(store.load_progress("app".into()).await, Ok(None));
+    assert_eq!(store.load_progress(Track::live("app")).await, Ok(None));
     let failure = Failure {
         position: 4,
         attempts: 3,
@@ -20,11 +21,12 @@ pub async fn progress_is_kept_as_saved(backend: impl Backend) {
         since: TIME,
         cause: "timeout".into(),
         retry_at: Some(TIME),
+        not_before: Some(TIME),
     };
     let row = |stream: &str, failure| Waiting { stream: stream.into(), next_seq: 2, failure };
     let rows = vec![row("a", None), row("b", Some(failure.clone())), row("c", None)];
     store
-        .save_progress("app".into(), Arc::new(Progress { waiting: rows, ..Progress::default() }))
+        .save_progress(Track::live("app"), Arc::new(Progress { waiting: rows, ..Progress::default() }))
         .await
         .unwrap();
 
@@ -38,12 +40,12 @@ pub async fn progress_is_kept_as_saved(backend: impl Backend) {
         dead_letters: vec![DeadLetter { position: 3, time: TIME, cause: "status 400".into() }],
         ..Progress::default()
     };
-    store.save_progress("app".into(), Arc::new(progress)).await.unwrap();
+    store.save_progress(Track::live("app"), Arc::new(progress)).await.unwrap();
 
     let store = backend.reopen(store).await;
     let waiting = vec![row("b", Some(failure)), exhausted];
-    assert_eq!(store.load_progress("app".into()).await, Ok(Some(Saved { place, waiting })));
-    assert_eq!(store.load_progress("other".into()).await, Ok(None));
+    assert_eq!(store.load_progress(Track::live("app")).await, Ok(Some(Saved { place, waiting })));
+    assert_eq!(store.load_progress(Track::live("other")).await, Ok(None));
 }
 
 pub async fn the_trace_tells_an_events_story(backend: impl Backend) {
@@ -54,7 +56,7 @@ pub async fn the_trace_tells_an_events_story(backend: impl Backend) {
         let attempt =
             Attempt { position, number, time: TIME, duration_ms: 5, result, status: None, cause: None };
         store.save_progress(
-            "app".into(),
+            Track::live("app"),
             Arc::new(Progress { attempts: vec![attempt], ..Progress::default() }),
         )
     };
@@ -75,4 +77,68 @@ pub async fn the_trace_tells_an_events_story(backend: impl Backend) {
     ];
     assert_eq!(told, expected);
     assert_eq!(store.trace("unknown".into()).await, Ok(vec![]));
+}
+
+pub async fn a_replay_keeps_its_own_place_and_clears_the_dead_letters_that_it_delivers(
+    backend: impl Backend,
+) {
+    let store = backend.open().await;
+    for id in ["one", "two", "three"] {
+        store.ingest(webhook("a", id)).await.unwrap();
+    }
+    let (live, replay) = (Track::live("app"), Track { replay: Some("rp_1".into()), ..Track::live("app") });
+    let dead_letters =
+        [1, 2, 3].map(|position| DeadLetter { position, time: TIME, cause: "status 400".into() }).to_vec();
+    store
+        .save_progress(live.clone(), Arc::new(Progress { dead_letters, ..Progress::default() }))
+        .await
+        .unwrap();
+    let delivered = Attempt {
+        position: 2,
+        number: 1,
+        time: TIME,
+        duration_ms: 1,
+        result: TraceResult::Delivered,
+        status: None,
+        cause: None,
+    };
+    let place = Place { cursor: 2, ..Place::default() };
+    store
+        .save_progress(
+            replay.clone(),
+            Arc::new(Progress { place, attempts: vec![delivered], ..Progress::default() }),
+        )
+        .await
+        .unwrap();
+
+    let page = store.dead_letters("app".into(), 1, 10).await.unwrap();
+    assert_eq!(
+        (page.total, Vec::from_iter(page.dead_letters.iter().map(|it| &*it.event_id))),
+        (2, vec!["three"])
+    );
+    assert_eq!(store.trace("two".into()).await.unwrap()[1].replay.as_deref(), Some("rp_1"));
+    let cursor = async |track: &Track| {
+        store.load_progress(track.clone()).await.unwrap().map(|saved| saved.place.cursor)
+    };
+    assert_eq!((cursor(&live).await, cursor(&replay).await), (Some(0), Some(2)));
+    store.forget_progress(replay.clone()).await.unwrap();
+    assert_eq!((cursor(&live).await, cursor(&replay).await), (Some(0), None));
+    store.forget_progress(live.clone()).await.unwrap();
+    assert_eq!(
+        (cursor(&live).await, store.dead_letters("app".into(), 0, 10).await.unwrap().total),
+        (None, 0)
+    );
+}
+
+pub async fn notes_are_kept_by_kind_and_name(backend: impl Backend) {
+    let (store, numbers, others) =
+        (backend.open().await, Notes::<u8>::of_kind("number"), Notes::<u8>::of_kind("other"));
+    for (notes, name, value) in
+        [(&numbers, "a", 1), (&numbers, "a", 2), (&numbers, "b", 3), (&others, "a", 4)]
+    {
+        notes.save(&*store, name, &value).await.unwrap();
+    }
+    numbers.remove(&*store, "b").await.unwrap();
+    let store = backend.reopen(store).await;
+    assert_eq!(Vec::from_iter(numbers.load(&*store).await.unwrap()), [("a".to_owned(), 2)]);
 }

@@ -37,7 +37,10 @@ macro_rules! contract {
             reads::pages_keep_to_their_limits,
             reads::a_filter_moves_the_cursor_past_what_it_drops,
             reads::followers_see_every_event_once_while_writes_go_on,
+            reads::a_survey_counts_what_a_selection_holds,
             destinations::progress_is_kept_as_saved,
+            destinations::a_replay_keeps_its_own_place_and_clears_the_dead_letters_that_it_delivers,
+            destinations::notes_are_kept_by_kind_and_name,
             destinations::the_trace_tells_an_events_story,
         ]);
     };

@@ -63,3 +63,17 @@ pub async fn followers_see_every_event_once_while_writes_go_on(backend: impl Bac
     assert!(log.await.unwrap().iter().map(|event| event.position).eq(1..=400));
     assert!(stream.await.unwrap().iter().map(|event| event.seq).eq(1..=200));
 }
+
+pub async fn a_survey_counts_what_a_selection_holds(backend: impl Backend) {
+    let store = backend.open().await;
+    for (stream, id) in [("a", "1"), ("b", "2"), ("a", "3"), ("b", "4"), ("a", "5")] {
+        store.ingest(webhook(stream, id)).await.unwrap();
+    }
+    let selection =
+        onceward_core::Selection { last: 4, owed: [("shop:b".into(), 2)].into(), ..Default::default() };
+    let filter = Arc::new(Filter { selection: Some(selection.into()), ..Filter::default() });
+    let survey = |enough| crate::Survey::after(1).finish(&*store, filter.clone(), enough);
+    let (all, first) = (survey(u64::MAX).await.unwrap(), survey(1).await.unwrap());
+    assert_eq!((all.events, all.types["paid"], all.first.unwrap().0, all.last.unwrap().0), (2, 2, 2, 3));
+    assert_eq!((first.events, first.next), (1, 2));
+}

@@ -1,12 +1,13 @@
-//! The connection pool. Each destination has its own, so one that hangs uses up nothing of another's.
+//! The connection pool. Each destination and guard has its own, so one that hangs uses up nothing of another's.
 
 use std::{
+    error::Error,
+    io, iter,
     sync::{Arc, LazyLock},
     time::Duration,
 };
 
-use bytes::Bytes;
-use http_body_util::Full;
+use hyper::body::Body;
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::{
     client::legacy::{self, connect::HttpConnector},
@@ -15,17 +16,17 @@ use hyper_util::{
 use rustls::{ClientConfig, ConfigBuilder, RootCertStore, WantsVerifier};
 use rustls_platform_verifier::BuilderVerifierExt;
 
-pub(super) type Client = legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>;
+pub type Client<B> = legacy::Client<HttpsConnector<HttpConnector>, B>;
 
 /// Below the 5 s after which Node, Apache and uvicorn close an idle connection, so that no request races that close.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 const MAX_RESPONSE_HEAD_BYTES: usize = 64 << 10;
 
-/// Loaded once, and only if a destination needs it.
+/// Loaded once, and only if something needs it.
 static SYSTEM_TRUST: LazyLock<Result<ClientConfig, rustls::Error>> =
     LazyLock::new(|| Ok(tls().with_platform_verifier()?.with_no_client_auth()));
 
-pub(super) fn build(secure: bool) -> Result<Client, String> {
+pub fn build<B: Body<Data: Send> + Send>(secure: bool) -> Result<Client<B>, String> {
     let trust = match secure {
         true => SYSTEM_TRUST.clone().map_err(|error| {
             format!("the system's certificates cannot be loaded ({error}); install ca-certificates, or set SSL_CERT_FILE")
@@ -45,6 +46,17 @@ pub(super) fn build(secure: bool) -> Result<Client, String> {
         .pool_idle_timeout(IDLE_TIMEOUT)
         .http1_max_buf_size(MAX_RESPONSE_HEAD_BYTES)
         .build(connector))
+}
+
+/// The innermost error says what happened; the outer ones only say where.
+pub fn explain(error: &legacy::Error) -> String {
+    let innermost =
+        iter::successors(Some(error as &dyn Error), |&error| error.source()).last().unwrap_or(error);
+    match innermost.downcast_ref::<io::Error>().map(io::Error::kind) {
+        Some(io::ErrorKind::ConnectionRefused) => "connection refused: nothing listens there".to_owned(),
+        _ if error.is_connect() => format!("cannot connect: {innermost}"),
+        _ => format!("no usable answer: {innermost}"),
+    }
 }
 
 fn tls() -> ConfigBuilder<ClientConfig, WantsVerifier> {

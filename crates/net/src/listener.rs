@@ -1,13 +1,14 @@
 //! Connections: how many, how slow, and how they end.
 
-use std::{io, net::SocketAddr, pin::Pin, sync::Arc, time::Duration};
+use std::{convert::Infallible, error::Error, io, net::SocketAddr, pin::Pin, sync::Arc, time::Duration};
 
-use axum::Router;
-use hyper::server::conn::http1;
-use hyper_util::{
-    rt::{TokioIo, TokioTimer},
-    service::TowerToHyperService,
+use http::{Request, Response, StatusCode};
+use hyper::{
+    body::{Body, Incoming},
+    server::conn::http1,
+    service::Service,
 };
+use hyper_util::rt::{TokioIo, TokioTimer};
 use jiff::Timestamp;
 use onceward_core::Throttle;
 use tokio::{
@@ -18,7 +19,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::http::slow_head_response;
+use crate::{PROBLEM_TYPE, problem};
 
 const MAX_CONNECTIONS: u32 = 16_384;
 const MAX_HEAD_BYTES: usize = 32 << 10;
@@ -27,7 +28,32 @@ const HEAD_TIME: Duration = Duration::from_secs(30);
 const LINGER_TIME: Duration = Duration::from_secs(5);
 const DRAIN_TIME: Duration = Duration::from_secs(20);
 
-pub(crate) fn bind(address: SocketAddr) -> io::Result<(TcpListener, SocketAddr)> {
+/// What answers the requests of a connection.
+pub trait Handler:
+    Service<Request<Incoming>, Response = Response<Self::Body>, Error = Infallible, Future: Send>
+    + Clone
+    + Send
+    + Sync
+    + Unpin
+    + 'static
+{
+    type Body: Body<Data: Send, Error: Into<Box<dyn Error + Send + Sync>>> + Send + 'static;
+}
+
+impl<S, B> Handler for S
+where
+    S: Service<Request<Incoming>, Response = Response<B>, Error = Infallible, Future: Send>
+        + Clone
+        + Send
+        + Sync
+        + Unpin
+        + 'static,
+    B: Body<Data: Send, Error: Into<Box<dyn Error + Send + Sync>>> + Send + 'static,
+{
+    type Body = B;
+}
+
+pub fn bind(address: SocketAddr) -> io::Result<(TcpListener, SocketAddr)> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     // On Windows it would let a second process take the port.
     socket.set_reuseaddr(cfg!(unix))?;
@@ -37,15 +63,15 @@ pub(crate) fn bind(address: SocketAddr) -> io::Result<(TcpListener, SocketAddr)>
 }
 
 /// Returns once `stopping` is cancelled and the requests under way are answered.
-pub(crate) async fn serve(listener: TcpListener, router: Router, stopping: CancellationToken) {
+pub async fn serve(listener: TcpListener, handler: impl Handler, stopping: CancellationToken) {
     let (places, complaints) = (Arc::new(Semaphore::new(MAX_CONNECTIONS as usize)), Throttle::new());
     let accept = async {
         while let Ok(place) = places.clone().acquire_owned().await {
             match listener.accept().await {
                 Ok((socket, _)) => {
-                    let (router, stopping) = (router.clone(), stopping.child_token());
+                    let (handler, stopping) = (handler.clone(), stopping.child_token());
                     tokio::spawn(async move {
-                        converse(socket, router, stopping).await;
+                        converse(socket, handler, stopping).await;
                         drop(place);
                     });
                 }
@@ -65,7 +91,7 @@ pub(crate) async fn serve(listener: TcpListener, router: Router, stopping: Cance
     _ = timeout(DRAIN_TIME, places.acquire_many(MAX_CONNECTIONS)).await;
 }
 
-async fn converse(socket: TcpStream, router: Router, stopping: CancellationToken) {
+async fn converse(socket: TcpStream, handler: impl Handler, stopping: CancellationToken) {
     _ = socket.set_nodelay(true);
     // A client that takes none of its answer would hold that answer, and its place, for good.
     #[cfg(target_os = "linux")]
@@ -76,7 +102,7 @@ async fn converse(socket: TcpStream, router: Router, stopping: CancellationToken
         .max_buf_size(MAX_HEAD_BYTES)
         // A request runs to its end even if its sender leaves, so its bytes stay counted for as long as they are held.
         .half_close(true)
-        .serve_connection(TokioIo::new(socket), TowerToHyperService::new(router));
+        .serve_connection(TokioIo::new(socket), handler);
     let Some(ended) = stopping.run_until_cancelled(&mut connection).await else {
         Pin::new(&mut connection).graceful_shutdown();
         _ = connection.await;
@@ -89,12 +115,21 @@ async fn converse(socket: TcpStream, router: Router, stopping: CancellationToken
     // Closing on unread bytes resets the connection, and a sender that is still writing would never see its refusal.
     let linger = async {
         if head_was_slow {
-            socket.write_all(&slow_head_response(HEAD_TIME)).await?;
+            socket.write_all(&slow_head_response()).await?;
         }
         socket.shutdown().await?;
         copy(&mut socket, &mut sink()).await
     };
     stopping.run_until_cancelled(timeout(LINGER_TIME, linger)).await;
+}
+
+/// Written straight to the socket, as there is no request yet to answer.
+fn slow_head_response() -> Vec<u8> {
+    let detail =
+        format!("the headers did not arrive within {} s; send the request again", HEAD_TIME.as_secs());
+    let body = problem(StatusCode::REQUEST_TIMEOUT, "too_slow", &detail).to_string();
+    let head = format!("content-type: {PROBLEM_TYPE}\r\ncontent-length: {}\r\nconnection: close", body.len());
+    format!("HTTP/1.1 408 Request Timeout\r\n{head}\r\n\r\n{body}").into_bytes()
 }
 
 #[cfg(test)]
@@ -110,7 +145,12 @@ mod tests {
         sender.write_all(b"POST /in/shop HTTP/1.1\r\nhost: ").await.unwrap();
         let (socket, _) = listener.accept().await.unwrap();
         socket.readable().await.unwrap();
-        converse(socket, Router::new(), CancellationToken::new()).await;
+        converse(
+            socket,
+            hyper::service::service_fn(async |_| Ok(Response::new(String::new()))),
+            CancellationToken::new(),
+        )
+        .await;
 
         let mut answer = String::new();
         sender.read_to_string(&mut answer).await.unwrap();

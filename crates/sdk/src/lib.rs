@@ -1,0 +1,3 @@
+//! Onceward for Rust programs: a circuit [`breaker`], alone or as a tower layer.
+
+pub mod breaker;

@@ -1,0 +1,74 @@
+//! Every route, once: the router and `/openapi.json` are both made from this list.
+
+use onceward_core::{
+    append::{multi_schema, single_schema},
+    wire::{
+        Affected, Attempts, BreakerStatus, Breakers, CloseBreaker, DeadLetters, Mend, ReadPage, Replay,
+        ReplayOrder, Replays, Status, StuckList,
+    },
+};
+
+use super::{
+    appends, destinations,
+    openapi::{self, Route, any_json, schema},
+    operations, reads, replays, webhooks,
+};
+
+pub(super) fn all() -> Vec<Route> {
+    vec![
+        Route::post("/in/{*source}", webhooks::receive, "Receive a signed webhook")
+            .open()
+            .takes(any_json)
+            .gives::<webhooks::Accepted>(),
+        Route::get("/healthz", "ok\n", "Check that the process serves").open(),
+        Route::get("/readyz", operations::ready, "Check that the store takes writes").open(),
+        Route::post("/v1/streams/{stream}/events", appends::to_stream, "Append to a stream")
+            .asks::<appends::Condition>()
+            .takes(single_schema)
+            .gives::<appends::StreamAnswer>(),
+        Route::post("/v1/append", appends::to_streams, "Append to several streams in one commit")
+            .takes(multi_schema)
+            .gives::<appends::StreamsAnswer>(),
+        Route::get("/v1/streams/{stream}/events", reads::stream, "Read a stream")
+            .asks::<reads::Read>()
+            .gives::<ReadPage>(),
+        Route::get("/v1/streams/{stream}", reads::stream_head, "Show where a stream ends")
+            .gives::<reads::Head>(),
+        Route::get("/v1/events", reads::log, "Read the log").asks::<reads::Read>().gives::<ReadPage>(),
+        Route::get("/v1/attempts", operations::attempts, "Trace an event")
+            .asks::<operations::WhichEvent>()
+            .gives::<Attempts>(),
+        Route::get("/v1/refusals", operations::refusals, "List refused webhooks").gives::<Attempts>(),
+        Route::get("/v1/status", operations::status, "Show sources and destinations").gives::<Status>(),
+        Route::get("/v1/stuck", operations::stuck, "List what waits").gives::<StuckList>(),
+        Route::get("/v1/breakers", operations::breakers, "List breakers").gives::<Breakers>(),
+        Route::post("/v1/breakers/{name}/open", operations::open_breaker, "Hold a breaker open")
+            .gives::<BreakerStatus>(),
+        Route::post("/v1/breakers/{name}/close", operations::close_breaker, "Close a breaker")
+            .takes(schema::<CloseBreaker>)
+            .gives::<BreakerStatus>(),
+        Route::post("/v1/destinations/{name}/retry", destinations::retry, "Retry failing streams")
+            .takes(schema::<Mend>)
+            .gives::<Affected>(),
+        Route::post("/v1/destinations/{name}/skip", destinations::skip, "Skip failing events")
+            .takes(schema::<Mend>)
+            .gives::<Affected>(),
+        Route::post("/v1/destinations/{name}/pause", destinations::pause, "Pause a destination")
+            .gives::<Affected>(),
+        Route::post("/v1/destinations/{name}/resume", destinations::resume, "Resume a destination")
+            .gives::<Affected>(),
+        Route::post("/v1/destinations/{name}/forget", destinations::forget, "Forget a removed destination")
+            .gives::<Affected>(),
+        Route::get("/v1/destinations/{name}/dead-letters", destinations::dead_letters, "List dead letters")
+            .asks::<destinations::Paging>()
+            .gives::<DeadLetters>(),
+        Route::post("/v1/destinations/{name}/replay", replays::start, "Start or preview a replay")
+            .takes(schema::<ReplayOrder>)
+            .gives::<Replay>(),
+        Route::get("/v1/replays", replays::list, "List replays").gives::<Replays>(),
+        Route::get("/v1/replays/{id}", replays::show, "Show a replay").gives::<Replay>(),
+        Route::post("/v1/replays/{id}/cancel", replays::cancel, "Cancel a replay").gives::<Replay>(),
+        Route::get("/metrics", operations::metrics, "Scrape metrics"),
+        Route::get("/openapi.json", openapi::document, "Describe the API").gives::<serde_json::Value>(),
+    ]
+}

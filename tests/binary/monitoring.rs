@@ -1,0 +1,116 @@
+//! Alerts, metrics and the OpenAPI document.
+
+use std::{collections::BTreeSet, fs};
+
+use onceward_signature::{DEFAULT_TOLERANCE, Keys, Scheme};
+use regex::Regex;
+use serde_json::{Value, json};
+
+use crate::support::{Gateway, Handler, closed_port, eventually};
+
+const GUARD: &str = "[guards.g]\nlisten = '127.0.0.1:0'\nupstream = 'http://127.0.0.1:9'";
+
+#[tokio::test]
+async fn alerts_tell_of_an_outage_and_its_end_and_are_signed() {
+    let ((handler, dial), pager) = (Handler::dialled(503).await, Handler::accepting().await);
+    let alerts = format!("[alerts]\nurl = '{}'\nwaiting = '1s'\nfree_megabytes = 1000000000000", pager.url);
+    let gateway =
+        Gateway::to(&handler.url, &format!("breaker = {{ consecutive = 2, cooldown = '50ms' }}\n{alerts}"))
+            .await;
+    pager.received(1).await;
+    gateway.order("1", "a", "paid").await;
+    gateway.order("2", "b", "paid").await;
+    pager.received(3).await;
+    dial.set(200);
+
+    let keys = Keys::new(
+        Scheme::STANDARD,
+        [fs::read_to_string(gateway.folder.path("onceward.alerts.secret")).unwrap().trim()],
+    )
+    .unwrap();
+    let mut told = Vec::new();
+    for alert in pager.received(5).await {
+        keys.verify(&alert.headers, &alert.body, jiff::Timestamp::now().as_second(), DEFAULT_TOLERANCE)
+            .unwrap();
+        told.push(serde_json::from_slice::<Value>(&alert.body).unwrap());
+    }
+    told.sort_by_key(|alert| alert["type"].to_string());
+    let types: Vec<_> = told.iter().map(|alert| &alert["type"]).collect();
+    assert_eq!(
+        types,
+        ["breaker.closed", "breaker.opened", "disk.low", "waiting.cleared", "waiting.too_long"]
+    );
+    assert_eq!(
+        told[1]["text"],
+        "Onceward: the breaker of app has opened: 2 failed in a row; the last: status 503"
+    );
+}
+
+#[tokio::test]
+async fn metrics_show_the_age_of_the_oldest_waiting_event_and_all_that_the_example_rules_use() {
+    let (handler, dial) = Handler::dialled(500).await;
+    let gateway = Gateway::to(&handler.url, &format!("retry = []\n{GUARD}")).await;
+    let metric = async |name: &str| -> f64 {
+        let page = gateway.get("/metrics").await.text;
+        page.lines()
+            .find_map(|line| line.strip_prefix(&format!("onceward_{name} ")))
+            .unwrap_or_else(|| panic!("{page}"))
+            .parse()
+            .unwrap()
+    };
+    let age = async || metric(r#"oldest_waiting_seconds{destination="app"}"#).await;
+    assert_eq!(age().await, 0.0);
+    gateway.order("1", "a", "paid").await;
+    gateway.stuck("exhausted").await;
+    eventually("an age", async || (age().await > 0.0).then_some(())).await;
+    assert_eq!(metric(r#"attempt_seconds_bucket{destination="app",le="+Inf"}"#).await, 1.0);
+    dial.set(200);
+    gateway.run(&["retry", "-d", "app", "--all"]).await.says(0, "1 stream");
+    gateway.settled().await;
+    gateway.run(&["pause", "-d", "app"]).await.says(0, "is paused");
+    assert_eq!(age().await, 0.0);
+    gateway.order("2", "b", "paid").await;
+    eventually("an age behind a pause", async || (age().await > 0.0).then_some(())).await;
+
+    let page = gateway.get("/metrics").await.text;
+    let rules = include_str!("../../examples/prometheus/rules.yml");
+    let used: BTreeSet<_> =
+        Regex::new(r"onceward_\w+").unwrap().find_iter(rules).map(|name| name.as_str()).collect();
+    assert!(used.len() > 5 && used.iter().all(|name| page.contains(&format!("# TYPE {name} "))), "{used:?}");
+}
+
+#[tokio::test]
+async fn the_openapi_document_describes_routes_that_exist_and_answers_as_they_are() {
+    let (_socket, url) = closed_port();
+    let gateway = Gateway::to(&url, "breaker = { consecutive = 1 }").await;
+    gateway.order("1", "a", "paid").await;
+    gateway.breaker("open").await;
+    let replay = gateway.post("/v1/destinations/app/replay", "").await.ok();
+    let document = gateway.get("/openapi.json").await.ok();
+    let (mut answers, mut operations) = (Vec::new(), 0);
+    for (path, methods) in document["paths"].as_object().unwrap() {
+        let names = [
+            ("{stream}", "shop:a"),
+            ("{name}", "app"),
+            ("{source}", "shop"),
+            ("{id}", replay["id"].as_str().unwrap()),
+            ("attempts", "attempts?event_id=1"),
+        ];
+        let url = names.iter().fold(path.clone(), |url, (name, value)| url.replace(name, value));
+        for method in methods.as_object().unwrap().keys() {
+            let answer = if method == "get" { gateway.get(&url).await } else { gateway.post(&url, "").await };
+            assert!(answer.json["code"] != "not_found" && answer.status != 405, "{method} {url}");
+            operations += 1;
+            answers.extend((!answer.json.is_null()).then(
+                || json!({"path": path, "method": method, "status": answer.status, "body": answer.json}),
+            ));
+        }
+    }
+    assert!(operations > 25 && document["paths"]["/in/{source}"]["post"]["security"] == json!([]));
+    gateway.folder.write("api.json", json!({"document": document, "answers": answers}).to_string());
+    let mut check = tokio::process::Command::new("node");
+    check
+        .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/sdks/openapi.mjs"))
+        .arg(gateway.folder.path("api.json"));
+    crate::support::Printed::by(&mut check).await.says(0, &format!("{} answers fit", answers.len()));
+}
