@@ -47,6 +47,8 @@ enum Command {
     Retry(mend::Streams),
     /// Give up the event that a stream is stuck at, so that the stream goes on
     Skip(mend::Skip),
+    /// Let a stream go on past a gap, or deal with its set-aside events
+    Release(mend::Release),
     /// Stop sending to a destination; its events wait
     Pause(mend::Target),
     /// Send to a paused destination again
@@ -80,6 +82,7 @@ async fn main() -> ExitCode {
         Command::Stuck(remote) => stuck::run(&remote).await,
         Command::Retry(streams) => streams.retry().await,
         Command::Skip(skip) => skip.run().await,
+        Command::Release(release) => release.run().await,
         Command::Pause(target) => target.pause().await,
         Command::Resume(target) => target.resume().await,
         Command::DeadLetters(list) => list.run().await,

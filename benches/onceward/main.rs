@@ -5,8 +5,10 @@
 mod api;
 mod baselines;
 mod guards;
+mod live;
 mod load;
 mod outages;
+mod peer;
 mod report;
 mod server;
 mod sink;
@@ -52,6 +54,7 @@ fn main() {
         return baseline.serve();
     }
     report::machine();
+    rlimit::increase_nofile_limit(u64::MAX).unwrap();
     // One thread for the load and the sink together, so that they take as little from the server as they can.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     tokio::task::LocalSet::new().block_on(&runtime, async {
@@ -59,5 +62,6 @@ fn main() {
         api::run(&options).await;
         outages::run(&options).await;
         guards::run(&options).await;
+        live::run(&options).await;
     });
 }

@@ -8,6 +8,7 @@ Everything runs on loopback and ends by itself. The page is the same in both run
 from __future__ import annotations
 
 import json
+import shutil
 import subprocess
 import sys
 import time
@@ -114,9 +115,12 @@ def outage(recommendations: str) -> list[str]:
 
 
 def main() -> None:
+    onceward = shutil.which(sys.argv[1] if len(sys.argv) > 1 else "onceward")
+    if not onceward:
+        sys.exit("onceward was not found; install it, or give its path")
     print(f"The service hangs, while {VISITS_A_SECOND} visitors a second come to a page with {PAGE_WORKERS} workers.\n")
     upstream = serve(recommend)
-    with guard(sys.argv[1] if len(sys.argv) > 1 else "onceward", upstream) as guarded:
+    with guard(onceward, upstream) as guarded:
         columns = [["without a guard", *outage(upstream)], ["with a guard", *outage(guarded)]]
     for row in zip(["", "pages served", "median wait", "p99 wait"], *columns, strict=True):
         print("{:14}{:>17}{:>15}".format(*row))

@@ -23,8 +23,11 @@ groups:
       - alert: OncewardStreamHeld
         expr: onceward_failing_streams{state="exhausted"} > 0
         annotations: { summary: "A stream waits for a person at {{ $labels.destination }}. Run: onceward stuck" }
+      - alert: OncewardGap
+        expr: onceward_oldest_withheld_seconds > 900
+        annotations: { summary: "An event is held for a gap, or set aside. Run: onceward stuck" }
       - alert: OncewardBreakerOpen
-        expr: onceward_breaker_state{state="closed"} == 0
+        expr: max_over_time(onceward_breaker_state{state="open"}[1m]) == 1
         for: 2m
         annotations: { summary: "The breaker of {{ $labels.name }} is open. Run: onceward breakers" }
       - alert: OncewardDeadLetters
@@ -39,4 +42,4 @@ groups:
       - alert: OncewardReloadRefused
         expr: onceward_config_current == 0
         for: 10m
-        annotations: { summary: "The configuration on disk is bad, and the next start will fail. Run: onceward check" }
+        annotations: { summary: "The configuration on disk is bad, and the next start will fail. Run: onceward status" }

@@ -1,9 +1,9 @@
-//! `onceward retry`, `skip`, `pause`, `resume` and `forget`
+//! `onceward retry`, `skip`, `pause`, `resume`, `release` and `forget`
 
 use std::io::{self, IsTerminal};
 
 use anyhow::{Result, bail, ensure};
-use onceward_core::wire::{Affected, Mend};
+use onceward_core::wire::{Affected, Mend, ReleaseOrder};
 use reqwest::Method;
 
 use crate::{
@@ -50,6 +50,51 @@ pub struct Forget {
     yes: bool,
     #[command(flatten)]
     target: Target,
+}
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("how").required(true))]
+pub struct Release {
+    /// A stream that `stuck` lists with a gap, or with events set aside
+    #[arg(long)]
+    stream: String,
+    /// Record the first gap, and go on without its events. If they come later they are set aside
+    #[arg(long, group = "how")]
+    skip_gap: bool,
+    /// Put its set-aside events into the stream STREAM~aside, which is delivered like any other
+    #[arg(long, group = "how")]
+    deliver_aside: bool,
+    /// Stop listing its set-aside events. They are never delivered
+    #[arg(long, group = "how")]
+    dismiss_aside: bool,
+    /// Do not ask before dismissing
+    #[arg(long, short)]
+    yes: bool,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+impl Release {
+    pub async fn run(&self) -> Result<()> {
+        let &Self { skip_gap, deliver_aside, dismiss_aside, .. } = self;
+        if dismiss_aside && !self.yes {
+            confirm("No destination will ever get these events.")?;
+        }
+        let client = self.remote.connect()?;
+        let request = client.request(Method::POST, &["streams", &self.stream, "release"]);
+        let show = |done: &Affected| {
+            say!(
+                "{} {}.",
+                if dismiss_aside { "Dismissed" } else { "Released" },
+                count(done.affected, "event")
+            )
+        };
+        let done = client
+            .call_and_print(request.json(&ReleaseOrder { skip_gap, deliver_aside, dismiss_aside }), show)
+            .await?;
+        ensure!(done.affected > 0, "that stream has no such events; `onceward stuck` lists those that have");
+        Ok(())
+    }
 }
 
 impl Forget {
@@ -125,8 +170,12 @@ impl Skip {
             ))?;
         }
         self.streams
-            .order("skip", |events| {
-                format!("Giving up {}, unless an attempt that is under way succeeds.", count(events, "event"))
+            .order("skip", |events| match events {
+                0 => "Nothing was skipped.".into(),
+                _ => format!(
+                    "Giving up {}, unless an attempt that is under way succeeds.",
+                    count(events, "event")
+                ),
             })
             .await
     }

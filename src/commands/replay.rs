@@ -43,7 +43,7 @@ pub struct Start {
     /// Show what would be sent, and send nothing
     #[arg(long)]
     dry_run: bool,
-    /// Return when the replay has ended, as in a terminal
+    /// Return when the replay has ended or needs a person, as in a terminal
     #[arg(long)]
     wait: bool,
     /// In a terminal, do not ask after the preview
@@ -116,7 +116,7 @@ async fn follow(client: &Client, mut replay: Replay) -> Result<Replay> {
     );
     let style = ProgressStyle::with_template("{bar:30} {pos}/{len}  {msg}").expect("a fixed template");
     let bar = ProgressBar::new(replay.events).with_style(style).with_finish(ProgressFinish::AndClear);
-    while replay.state == ReplayState::Running {
+    while replay.state == ReplayState::Running && replay.exhausted == 0 {
         tokio::time::sleep(POLL).await;
         replay = client.call(client.request(Method::GET, &["replays", &replay.id])).await?;
         bar.set_position(replay.delivered + replay.dead_letters);

@@ -45,8 +45,6 @@ impl Serve {
     pub async fn run(self) -> Result<()> {
         let _log = logging::start(self.log_format, self.log_level);
         let mut signals = Signals::listen()?;
-        // The usual soft limit of 1,024 is below what the connections of one busy gateway need.
-        _ = rlimit::increase_nofile_limit(u64::MAX);
 
         let origin = match (self.scheme, self.config) {
             (Some(scheme), _) => {

@@ -24,8 +24,7 @@ fn show(list: &StuckList) -> io::Result<()> {
     if list.total == 0 {
         return say!("Nothing is stuck.");
     }
-    let is_behind =
-        |row: &Stuck, kind| list.stuck.iter().any(|it| it.kind == kind && it.destination == row.destination);
+    let is_behind = |row: &Stuck, kind| list.stuck.iter().any(|it| it.kind == kind && it.name == row.name);
     // Streams that only wait for the breaker would bury its own row.
     let (covered, rows): (Vec<_>, Vec<_>) = list
         .stuck
@@ -37,6 +36,8 @@ fn show(list: &StuckList) -> io::Result<()> {
         });
         let state = match (row.kind, due) {
             (StuckKind::Paused, _) => "paused".to_owned(),
+            (StuckKind::Gap, _) => "gap".to_owned(),
+            (StuckKind::SetAside, _) => "set aside".to_owned(),
             (StuckKind::Orphaned, _) => "orphaned".to_owned(),
             (StuckKind::Breaker, Some(due)) => format!("breaker open, probing {due}"),
             (StuckKind::Breaker, None) => "breaker open".to_owned(),
@@ -59,16 +60,11 @@ fn show(list: &StuckList) -> io::Result<()> {
 }
 
 fn show_row(state: &str, row: &Stuck) -> io::Result<()> {
-    let place =
-        row.stream.as_ref().zip(row.seq).map(|(stream, seq)| format!(", {} at seq {seq}", printable(stream)));
+    let seq = row.seq.map(|seq| format!(" at seq {seq}")).unwrap_or_default();
+    let place = row.stream.as_ref().map(|stream| format!(", {}{seq}", printable(stream)));
     let replay = row.replay.as_ref().map(|id| format!(", in the replay {id}"));
     let attempts = row.attempts.map(|attempts| format!(", {}", count(attempts, "attempt")));
-    say!(
-        "{BAD}{state}{BAD:#}: {}{}{}",
-        row.destination,
-        place.unwrap_or_default(),
-        replay.unwrap_or_default()
-    )?;
+    say!("{BAD}{state}{BAD:#}: {}{}{}", row.name, place.unwrap_or_default(), replay.unwrap_or_default())?;
     say!(
         "  {} waiting for {}{}",
         count(row.backlog, "event"),

@@ -39,7 +39,7 @@ async fn an_appended_event_reads_back_as_it_was_written() {
     });
     assert_eq!(event, &expected);
     let head = gateway.get("/v1/streams/wallet%2F%D9%85").await.ok();
-    assert_eq!(head, json!({"seq": 1, "closed": false, "last_time": event["time"]}));
+    assert_eq!(head, json!({"stream": "wallet/م", "seq": 1, "closed": false, "last_time": event["time"]}));
     gateway.get("/v1/streams/other").await.problem(404, "unknown_stream");
 }
 

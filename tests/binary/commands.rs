@@ -83,8 +83,7 @@ async fn send_signs_as_each_provider_would() {
             .says(1, r#""signature":"invalid""#);
 
         let status: Value = serde_json::from_str(&gateway.run(&["status", "--json"]).await.out).unwrap();
-        let counts =
-            json!({"name": scheme.name, "scheme": scheme.name, "new": 1, "duplicate": 1, "refused": 1});
+        let counts = json!({"name": scheme.name, "scheme": scheme.name, "new": 1, "duplicate": 1, "held": 0, "set_aside": 0, "refused": 1});
         assert_eq!(status["sources"], json!([counts]));
     }
 }

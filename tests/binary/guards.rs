@@ -5,9 +5,13 @@ use std::{convert::Infallible, io, time::Duration};
 use axum::{body::Body, response::IntoResponse};
 use futures_util::{StreamExt, future::join_all, stream};
 use rustix::process::Signal;
-use tokio::sync::mpsc;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+    sync::mpsc,
+};
 
-use crate::support::{Answer, Delivery, Dial, Folder, Gateway, Handler, Printed, closed_port};
+use crate::support::{Answer, Delivery, Dial, Folder, Gateway, Handler, Printed, closed_port, in_time};
 
 struct Guarded {
     gateway: Gateway,
@@ -138,6 +142,7 @@ async fn a_failure_gets_the_static_fallback_or_else_a_clear_answer_and_a_reload_
     let ((upstream, dial), (_socket, nowhere)) = (Handler::dialled(500).await, closed_port());
     let guard = Guarded::start(&upstream.url, "fallback = { status = 203, file = 'best.json' }").await;
     assert_eq!(guard.get("/", &[]).await, (203, "static".into(), "[1]".into()));
+    assert_eq!(Answer::to(guard.gateway.http.post(&guard.url)).await.status, 500);
     dial.set(404);
     assert_eq!(guard.get("/", &[]).await.0, 404);
     dial.set(502);
@@ -201,6 +206,22 @@ async fn a_slow_or_broken_upload_is_not_held_against_the_upstream() {
     };
     assert_eq!(upload(Err(io::ErrorKind::Other.into())).await, None);
     assert_eq!(upload(Ok("body")).await.unwrap(), r#"b"slow body" "#);
+}
+
+#[tokio::test]
+async fn a_caller_that_writes_before_it_reads_is_not_left_hanging_with_the_upstream() {
+    let deaf = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let guard = Guarded::start(&format!("http://{}", deaf.local_addr().unwrap()), "timeout = '200ms'").await;
+    let (mut socket, body) =
+        (TcpStream::connect(guard.url.replace("http://", "")).await.unwrap(), vec![0; 40 << 20]);
+    socket
+        .write_all(format!("PUT / HTTP/1.1\r\ncontent-length: {}\r\n\r\n", body.len()).as_bytes())
+        .await
+        .unwrap();
+    in_time("the upload", socket.write_all(&body)).await.unwrap();
+    let mut answer = String::new();
+    socket.read_to_string(&mut answer).await.unwrap();
+    assert!(answer.contains("upstream_timeout"), "{answer}");
 }
 
 #[tokio::test]

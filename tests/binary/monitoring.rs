@@ -6,7 +6,7 @@ use onceward_signature::{DEFAULT_TOLERANCE, Keys, Scheme};
 use regex::Regex;
 use serde_json::{Value, json};
 
-use crate::support::{Gateway, Handler, closed_port, eventually};
+use crate::support::{Gateway, Handler, Printed, closed_port, eventually, node};
 
 const GUARD: &str = "[guards.g]\nlisten = '127.0.0.1:0'\nupstream = 'http://127.0.0.1:9'";
 
@@ -108,9 +108,7 @@ async fn the_openapi_document_describes_routes_that_exist_and_answers_as_they_ar
     }
     assert!(operations > 25 && document["paths"]["/in/{source}"]["post"]["security"] == json!([]));
     gateway.folder.write("api.json", json!({"document": document, "answers": answers}).to_string());
-    let mut check = tokio::process::Command::new("node");
-    check
-        .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/sdks/openapi.mjs"))
-        .arg(gateway.folder.path("api.json"));
-    crate::support::Printed::by(&mut check).await.says(0, &format!("{} answers fit", answers.len()));
+    Printed::by(node("openapi.mjs", &[]).arg(gateway.folder.path("api.json")))
+        .await
+        .says(0, &format!("{} answers fit", answers.len()));
 }

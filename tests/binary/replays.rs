@@ -136,3 +136,24 @@ async fn a_removed_destinations_backlog_is_listed_until_it_is_forgotten() {
     gateway.run(&["forget", "-d", "app", "--yes"]).await.says(0, "app is forgotten");
     gateway.run(&["stuck"]).await.says(0, "Nothing is stuck");
 }
+
+#[tokio::test]
+async fn a_replay_keeps_to_what_the_destination_began_with_and_one_that_is_held_shows() {
+    let ((handler, dial), gateway) = (Handler::dialled(200).await, Gateway::start(SHOP).await);
+    gateway.order("before", "a", "paid").await;
+    let folder = gateway.end(Signal::TERM).await;
+    folder.write(
+        "onceward.toml",
+        SHOP.to_owned() + &crate::support::destination("app", &handler.url, "start = 'now'\nretry = []"),
+    );
+    let gateway = Gateway::start_in(&folder).await;
+    gateway.order("since", "a", "paid").await;
+    gateway.settled().await;
+    assert_eq!(
+        replay(&gateway, json!({"since": "2020-01-01T00:00:00Z", "dry_run": true})).await["events"],
+        2
+    );
+    dial.set(422);
+    gateway.run(&["replay", "-d", "app", "--wait"]).await.says(1, "0 of 1 delivered. 1 stream failing");
+    assert_eq!(gateway.list("/v1/status", "destinations").await[0]["exhausted"], 1);
+}

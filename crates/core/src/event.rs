@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::trace::Arrival;
+use crate::{sequence::Numbering, trace::Arrival};
 
 /// An event's place in the whole log, from 1.
 pub type Position = u64;
@@ -52,6 +52,7 @@ pub struct Webhook {
     pub source: Arc<str>,
     pub stream: Arc<str>,
     pub content: Content,
+    pub numbering: Numbering,
     pub arrival: Arrival,
 }
 
@@ -121,6 +122,10 @@ pub struct StreamHead {
 pub enum Outcome {
     New,
     Duplicate,
+    /// Stored, and waiting for the events before it.
+    Held,
+    /// Stored, but with no place in its stream.
+    SetAside,
 }
 
 /// Where an event stands in the log. For a duplicate, that is where its first copy stands.
@@ -128,11 +133,22 @@ pub enum Outcome {
 pub struct Receipt {
     pub outcome: Outcome,
     pub stream: Arc<str>,
+    /// Both are 0, and left out of JSON, while the event is held or set aside.
+    #[serde(default, skip_serializing_if = "is_zero")]
     pub seq: Seq,
+    #[serde(default, skip_serializing_if = "is_zero")]
     pub position: Position,
 }
 
+fn is_zero(number: &u64) -> bool {
+    *number == 0
+}
+
 impl Receipt {
+    pub fn withheld(stream: Arc<str>, outcome: Outcome) -> Self {
+        Self { outcome, stream, seq: 0, position: 0 }
+    }
+
     pub fn of(event: &Event, outcome: Outcome) -> Self {
         Self { outcome, stream: event.stream.clone(), seq: event.seq, position: event.position }
     }

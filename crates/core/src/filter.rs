@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Event, Position, Seq};
 
 /// Text in which `*` stands for any run of characters.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Pattern(String);
 
 impl Pattern {
@@ -19,6 +19,11 @@ impl Pattern {
         Self(text.into())
     }
 
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// Given another pattern's text, it says whether it matches all that that one does.
     pub fn matches(&self, text: &str) -> bool {
         let Some((prefix, rest)) = self.0.split_once('*') else { return self.0 == text };
         let (middle, suffix) = rest.rsplit_once('*').unwrap_or(("", rest));

@@ -9,6 +9,7 @@ mod event;
 mod filter;
 mod retry;
 pub mod scheduler;
+pub mod sequence;
 mod throttle;
 pub mod trace;
 pub mod wire;

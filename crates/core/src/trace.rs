@@ -48,6 +48,8 @@ pub enum TraceKind {
 pub enum TraceResult {
     New,
     Duplicate,
+    Held,
+    SetAside,
     Refused,
     Delivered,
     Failed,
@@ -56,14 +58,24 @@ pub enum TraceResult {
 }
 
 impl TraceResult {
-    const ALL: [Self; 6] =
-        [Self::New, Self::Duplicate, Self::Refused, Self::Delivered, Self::Failed, Self::Skipped];
+    const ALL: [Self; 8] = [
+        Self::New,
+        Self::Duplicate,
+        Self::Held,
+        Self::SetAside,
+        Self::Refused,
+        Self::Delivered,
+        Self::Failed,
+        Self::Skipped,
+    ];
 
     /// The name that a store keeps.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::New => "new",
             Self::Duplicate => "duplicate",
+            Self::Held => "held",
+            Self::SetAside => "set_aside",
             Self::Refused => "refused",
             Self::Delivered => "delivered",
             Self::Failed => "failed",
@@ -125,7 +137,7 @@ pub struct TraceEntry {
 impl TraceEntry {
     /// An entry with only what every entry has.
     pub fn new(time: Timestamp, result: TraceResult, source: Arc<str>, event_id: Option<String>) -> Self {
-        let arrived = matches!(result, TraceResult::New | TraceResult::Duplicate | TraceResult::Refused);
+        let arrived = !matches!(result, TraceResult::Delivered | TraceResult::Failed | TraceResult::Skipped);
         Self {
             kind: if arrived { TraceKind::Arrival } else { TraceKind::Delivery },
             time,

@@ -16,7 +16,7 @@ use crate::{
     Destination, Handle, Start,
     driver::Driver,
     orphans::FILTERS,
-    replays::Replays,
+    replays::{Replays, STARTS},
     walk::{Shared, Tasks, Walk, starting_after},
 };
 
@@ -134,6 +134,7 @@ impl Fleet {
     ) -> Result<Driver, StoreError> {
         let (store, track) = (self.store.clone(), Track::live(destination.name.clone()));
         if is_new {
+            STARTS.save(&*store, &destination.name, &saved.place.cursor).await?;
             let progress = Progress { place: saved.place.clone(), ..Progress::default() };
             store.save_progress(track.clone(), Arc::new(progress)).await?;
         }

@@ -41,7 +41,7 @@ impl Handle {
     }
 
     /// What waits: the first `limit`, held streams and older ones first.
-    /// A stream's `backlog` and `event_id` are left for the caller, since they take reads.
+    /// A stream's `backlog` is only a bound and its `event_id` is absent, since they take reads.
     pub async fn stuck(&self, limit: usize) -> Result<StuckList, Stopped> {
         self.ask(move |driver| stuck(driver, limit)).await
     }
@@ -125,8 +125,9 @@ impl Handle {
     }
 }
 
-fn status(Driver { live, shared, .. }: &mut Driver) -> DestinationStatus {
+fn status(Driver { live, shared, replays, .. }: &mut Driver) -> DestinationStatus {
     let (scheduler, counts) = (&live.scheduler, live.scheduler.counts());
+    let all: Vec<_> = replays.running().map(|walk| walk.scheduler.counts()).chain([counts]).collect();
     DestinationStatus {
         name: shared.destination.name.to_string(),
         origin: shared.destination.target.origin.clone(),
@@ -136,8 +137,8 @@ fn status(Driver { live, shared, .. }: &mut Driver) -> DestinationStatus {
         lag: shared.store.feed().head() - scheduler.cursor() + counts.queued,
         behind_failures: counts.behind_failures,
         in_flight: counts.in_flight,
-        retrying: counts.retrying,
-        exhausted: counts.exhausted,
+        retrying: all.iter().map(|counts| counts.retrying).sum(),
+        exhausted: all.iter().map(|counts| counts.exhausted).sum(),
         delivered: counts.delivered,
         dead_letters: counts.dead_letters,
     }
@@ -151,8 +152,20 @@ fn stuck(driver: &mut Driver, limit: usize) -> StuckList {
     });
     let whole: Vec<_> = paused
         .into_iter()
-        .chain(Stuck::of_breaker(&name, &driver.shared.valve.breaker, lag + behind_failures))
+        .chain(Stuck::of_breaker(
+            &name,
+            &mut driver.shared.valve.breaker,
+            Timestamp::now(),
+            lag + behind_failures,
+        ))
         .collect();
+    let replays = driver.replays.list();
+    let left = |id: &Arc<str>| {
+        replays
+            .iter()
+            .find(|it| it.id == *id)
+            .map(|it| it.events.saturating_sub(it.delivered + it.dead_letters))
+    };
     let walks = driver.walks().map(|walk| &*walk);
     let mut failing: Vec<_> =
         walks.flat_map(|walk| walk.scheduler.failing().map(|it| (it, &walk.track.replay))).collect();
@@ -172,7 +185,14 @@ fn stuck(driver: &mut Driver, limit: usize) -> StuckList {
             seq: Some(seq),
             attempts: Some(failure.attempts),
             retry_at: failure.retry_at,
-            ..Stuck::whole(kind, &name, failure.since, 0, failure.cause.clone(), mend)
+            ..Stuck::whole(
+                kind,
+                &name,
+                failure.since,
+                replay.as_ref().and_then(left).unwrap_or(u64::MAX),
+                failure.cause.clone(),
+                mend,
+            )
         }
     });
     StuckList { stuck: whole.into_iter().chain(streams).take(limit).collect(), total }

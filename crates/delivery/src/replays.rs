@@ -17,6 +17,8 @@ use crate::{
 };
 
 const NOTES: Notes<Note> = Notes::of_kind("replay");
+/// Where each destination began in the log.
+pub(crate) const STARTS: Notes<Position> = Notes::of_kind("start");
 const MAX_RUNNING: usize = 4;
 const KEPT_ENDED: usize = 20;
 /// A replay gets this fraction of the destination's slots at most.
@@ -28,6 +30,10 @@ pub enum ReplayError {
         "{MAX_RUNNING} replays to this destination are running; wait for one, or cancel one that `onceward replays` lists"
     )]
     TooMany,
+    #[error(
+        "the replay {0} is still sending dead letters, and a second would send them twice; retry its streams, or cancel it"
+    )]
+    Overlaps(Arc<str>),
     #[error(transparent)]
     Stopped(#[from] Stopped),
     #[error(transparent)]
@@ -71,8 +77,16 @@ fn policy(destination: &Destination, selection: Option<Arc<Selection>>) -> Polic
 
 fn with_progress((replay, walk): &(Replay, Walk)) -> Replay {
     let counts = walk.scheduler.counts();
-    let failing = if replay.state == ReplayState::Running { counts.retrying + counts.exhausted } else { 0 };
-    Replay { delivered: counts.delivered, dead_letters: counts.dead_letters, failing, ..replay.clone() }
+    let is_running = usize::from(replay.state == ReplayState::Running);
+    let (failing, exhausted) =
+        (is_running * (counts.retrying + counts.exhausted), is_running * counts.exhausted);
+    Replay {
+        delivered: counts.delivered,
+        dead_letters: counts.dead_letters,
+        failing,
+        exhausted,
+        ..replay.clone()
+    }
 }
 
 impl Note {
@@ -158,7 +172,7 @@ impl Replays {
         mem::take(&mut self.unsaved)
     }
 
-    fn list(&self) -> Vec<Replay> {
+    pub fn list(&self) -> Vec<Replay> {
         self.ended.iter().cloned().chain(self.active.iter().map(with_progress)).collect()
     }
 
@@ -184,12 +198,23 @@ impl Handle {
     pub async fn replay(&self, order: ReplayOrder) -> Result<Replay, ReplayError> {
         let now = self.ask(|driver| {
             let (destination, live) = (driver.shared.destination.clone(), &driver.live.scheduler);
-            (destination, live.cursor(), live.owed(), driver.replays.running().count())
+            (destination, live.cursor(), live.owed(), driver.replays.list())
         });
-        let ((destination, last, owed, running), store) = (now.await?, &*self.store);
-        if running >= MAX_RUNNING && !order.dry_run {
+        let ((destination, last, owed, mut running), store) = (now.await?, &*self.store);
+        running.retain(|replay| replay.state == ReplayState::Running && !order.dry_run);
+        if running.len() >= MAX_RUNNING {
             return Err(ReplayError::TooMany);
+        } else if let Some(other) = running.iter().find(|other| other.order.only_failed && order.only_failed)
+        {
+            return Err(ReplayError::Overlaps(other.id.clone()));
         }
+        // What `start = "now"` left out is sent only when a time asks for it.
+        let start = STARTS
+            .load(store)
+            .await?
+            .remove(&*destination.name)
+            .filter(|_| order.since.is_none())
+            .unwrap_or(0);
         let mut types = Filter { types: order.types.iter().map(Pattern::new).collect(), ..Filter::default() };
         if destination.refines_types {
             types.cover_refinements();
@@ -197,7 +222,7 @@ impl Handle {
         let positions =
             if order.only_failed { Some(dead_positions(store, &destination.name).await?) } else { None };
         let after =
-            positions.as_ref().map_or(0, |positions| positions.first().map_or(last, |first| first - 1));
+            positions.as_ref().map_or(start, |positions| positions.first().map_or(last, |first| first - 1));
         let (since, until, stream) = (order.since, order.until, order.stream.clone());
         let selection = Selection { last, since, until, types: types.types, stream, positions, owed };
         let filter = policy(&destination, Some(selection.clone().into())).filter;
@@ -209,7 +234,7 @@ impl Handle {
             true => ("".into(), ReplayState::Preview),
             false => (format!("rp_{:010x}", fastrand::u64(..1 << 40)).into(), ReplayState::Running),
         };
-        let (name, started, (delivered, dead_letters, failing)) =
+        let (name, started, (delivered, dead_letters, failing, exhausted)) =
             (destination.name.clone(), Timestamp::now(), Default::default());
         let replay = Replay {
             id,
@@ -224,6 +249,7 @@ impl Handle {
             delivered,
             dead_letters,
             failing,
+            exhausted,
         };
         if state == ReplayState::Running {
             let plan = Some((

@@ -43,6 +43,7 @@ struct StaticConfig {
     status: Option<u16>,
     file: String,
     content_type: Option<String>,
+    writes: Option<bool>,
 }
 
 pub struct Settings {
@@ -71,7 +72,7 @@ pub(crate) struct Upstream {
 pub(crate) enum Fallback {
     None,
     LastGood { max_age: Duration, max_bytes: usize },
-    Static { status: StatusCode, content_type: HeaderValue, body: Bytes },
+    Static { status: StatusCode, content_type: HeaderValue, body: Bytes, answers_writes: bool },
 }
 
 impl GuardConfig {
@@ -136,8 +137,8 @@ fn upstream(text: &str, listen: SocketAddr) -> Result<Upstream, String> {
 }
 
 fn fixed_answer(value: &Value, file: &File) -> Result<Fallback, String> {
-    let StaticConfig { status, file: name, content_type } = value.clone().try_into().map_err(|_| {
-        r#"this is no fallback; write "last-good", or { status = 200, file = "answer.json" } with an optional content_type"#
+    let StaticConfig { status, file: name, content_type, writes } = value.clone().try_into().map_err(|_| {
+        r#"this is no fallback; write "last-good", or { status = 200, file = "answer.json" } with optional content_type and writes"#
     })?;
     let status = StatusCode::from_u16(status.unwrap_or(200))
         .ok()
@@ -162,6 +163,8 @@ fn fixed_answer(value: &Value, file: &File) -> Result<Fallback, String> {
         bytes.into()
     };
     Ok(Fallback::Static {
+        // A write that failed must not look done, unless the user says that it is only a query.
+        answers_writes: writes.unwrap_or(status.is_some_and(|status| status.as_u16() >= 400)),
         status: status.ok_or("the fallback's `status` is out of range; give one from 200 to 599")?,
         content_type: content_type
             .as_deref()

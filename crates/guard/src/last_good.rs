@@ -31,6 +31,8 @@ pub(crate) struct Asked {
     url: String,
     /// `None` for a write, which outdates what is kept.
     headers: Option<HeaderMap>,
+    /// It may be answered from the cache, and tells the cache nothing.
+    is_head: bool,
     max_age: Duration,
     max_bytes: usize,
 }
@@ -55,7 +57,8 @@ pub(crate) struct Recording {
 
 impl Asked {
     pub fn of(request: &Request<Incoming>, max_age: Duration, max_bytes: usize) -> Option<Arc<Self>> {
-        let is_shareable = request.method() == Method::GET
+        let is_head = request.method() == Method::HEAD;
+        let is_shareable = (is_head || request.method() == Method::GET)
             && request.body().is_end_stream()
             && cache_rules::is_shareable_request(request.headers());
         if !is_shareable && request.method().is_safe() {
@@ -65,7 +68,7 @@ impl Asked {
             request.uri().path_and_query()?.as_str().to_owned(),
             is_shareable.then(|| request.headers().clone()),
         );
-        Some(Arc::new(Self { url, headers, max_age, max_bytes }))
+        Some(Arc::new(Self { url, headers, is_head, max_age, max_bytes }))
     }
 
     fn selector(&self, varies: &[HeaderName]) -> Vec<u8> {
@@ -110,6 +113,9 @@ impl LastGood {
 
     /// Takes note of the head of an answer that is no failure.
     pub fn begin(&self, asked: &Arc<Asked>, answer: &Parts) -> Option<Recording> {
+        if asked.is_head {
+            return None;
+        }
         let terms = asked.headers.as_ref().and_then(|_| cache_rules::terms(answer));
         let says_nothing_new = match asked.headers {
             Some(_) => matches!(answer.status, StatusCode::NOT_MODIFIED | StatusCode::PARTIAL_CONTENT),

@@ -150,10 +150,11 @@ impl Guard {
             Fallback::LastGood { max_age, max_bytes } => Asked::of(&request, max_age, max_bytes),
             _ => None,
         };
+        let is_write = !request.method().is_safe();
         let passed = self.pass_on(request, &settings, asked.as_ref()).await;
         self.endings[passed.as_ref().map_or_else(|trouble| trouble.ending, |_| Ending::Passed) as usize]
             .fetch_add(1, Relaxed);
-        Ok(passed.unwrap_or_else(|trouble| self.fall_back(*trouble, &settings, asked.as_deref())))
+        Ok(passed.unwrap_or_else(|trouble| self.fall_back(*trouble, &settings, asked.as_deref(), is_write)))
     }
 
     async fn pass_on(
@@ -182,12 +183,12 @@ impl Guard {
         let Some(head) = for_upstream(head, settings) else {
             return Ok(refusal(StatusCode::URI_TOO_LONG, "too_large", "the URL is too long; shorten it"));
         };
-        let (body, progress) = Upload::of(body);
-        let exchange = settings.client.request(Request::from_parts(head, body));
-        let (mut head, body) = match progress.bound(exchange, settings.timeout).await {
+        let upload = Upload::of(body);
+        let exchange = settings.client.request(Request::from_parts(head, upload.clone()));
+        let (mut head, body) = match upload.bound(exchange, settings.timeout).await {
             Ok(Ok(response)) => response.into_parts(),
             // The caller's faults say nothing of the upstream.
-            Ok(Err(_)) if progress.is_broken() => {
+            Ok(Err(_)) if upload.is_broken() => {
                 return Ok(refusal(
                     StatusCode::BAD_REQUEST,
                     "broken_body",
@@ -236,13 +237,20 @@ impl Guard {
         ))
     }
 
-    fn fall_back(&self, trouble: Trouble, settings: &Settings, asked: Option<&Asked>) -> Answer {
+    fn fall_back(
+        &self,
+        trouble: Trouble,
+        settings: &Settings,
+        asked: Option<&Asked>,
+        is_write: bool,
+    ) -> Answer {
         let fallback = match &settings.fallback {
             Fallback::None => None,
+            Fallback::Static { answers_writes: false, .. } if is_write => None,
             Fallback::LastGood { .. } => {
                 asked.and_then(|asked| self.last_good.find(asked)).map(|answer| (answer, "last-good"))
             }
-            Fallback::Static { status, content_type, body } => {
+            Fallback::Static { status, content_type, body, .. } => {
                 Some((whole(*status, content_type.clone(), body.clone()), "static"))
             }
         };

@@ -1,6 +1,7 @@
 //! A `[sources.NAME]` section.
 
 use onceward_config::{ConfigError, File, List, Spanned, Text};
+use onceward_core::Pattern;
 use onceward_signature::{DEFAULT_TOLERANCE, Keys, Scheme};
 use serde::Deserialize;
 
@@ -15,6 +16,8 @@ pub struct SourceConfig {
     #[serde(rename = "type")]
     kind: Option<Spanned<List>>,
     stream: Option<Spanned<List>>,
+    sequence: Option<Spanned<List>>,
+    terminal: Option<Spanned<List>>,
     tolerance: Option<Text>,
 }
 
@@ -27,6 +30,11 @@ impl SourceConfig {
             let message =
                 format!("{} signs no time, so `tolerance` would protect nothing; remove it", scheme.name);
             return Err(file.error(tolerance.span(), message));
+        }
+
+        if let (Some(terminal), None) = (&self.terminal, &self.sequence) {
+            let message = "`terminal` needs `sequence`, or a terminal event that overtakes another would hide it; add that";
+            return Err(file.error(terminal.span(), message));
         }
 
         let usual = &scheme.conventions;
@@ -43,6 +51,8 @@ impl SourceConfig {
             kind: choose(self.kind.as_ref(), usual.kind)?,
             kind_refinement: choose(None, if self.kind.is_none() { usual.kind_refinement } else { &[] })?,
             stream: choose(self.stream.as_ref(), usual.stream)?,
+            sequence: choose(self.sequence.as_ref(), &[])?,
+            terminal: self.terminal.iter().flat_map(|list| &list.get_ref().0).map(Pattern::new).collect(),
             selectors,
         })
     }

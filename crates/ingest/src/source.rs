@@ -6,7 +6,8 @@ use bytes::Bytes;
 use http::{HeaderMap, header};
 use jiff::Timestamp;
 use onceward_core::{
-    Content, KeptHeaders, Webhook,
+    Content, KeptHeaders, Pattern, Webhook,
+    sequence::Numbering,
     trace::{Arrival, Authenticity},
 };
 use onceward_signature::{Keys, Refusal, Scheme};
@@ -15,6 +16,9 @@ use crate::selector::{Choice, Selectors};
 
 /// A forger must not be able to make us parse much.
 const MAX_REFUSED_PARSE_BYTES: usize = 64 << 10;
+
+/// The largest that every JSON reader keeps exactly.
+const MAX_NUMBER: u64 = 1 << 53;
 
 #[derive(Debug)]
 pub struct Source {
@@ -26,6 +30,8 @@ pub struct Source {
     pub(crate) kind: Choice,
     pub(crate) kind_refinement: Choice,
     pub(crate) stream: Choice,
+    pub(crate) sequence: Choice,
+    pub(crate) terminal: Vec<Pattern>,
 }
 
 /// A request that is not genuine.
@@ -66,12 +72,24 @@ impl Source {
             (Some(kind), Some(refinement)) => format!("{kind}.{refinement}"),
             (kind, _) => kind.unwrap_or_default(),
         };
-        let stream = match reading.value(&self.stream) {
-            Some(value) => [&self.name, ":", &value].concat(),
-            None => [&self.name, ":event:", &id].concat(),
+        let (stream, numbering) = match reading.value(&self.stream) {
+            Some(value) if self.sequence.is_empty() => {
+                ([&self.name, ":", &value].concat(), Numbering::ByArrival)
+            }
+            Some(value) => {
+                let number = reading
+                    .value(&self.sequence)
+                    .and_then(|text| text.trim().trim_end_matches(".0").parse().ok());
+                let number = number.filter(|number| (1..=MAX_NUMBER).contains(number));
+                ([&self.name, ":", &value].concat(), number.map_or(Numbering::Missing, Numbering::Given))
+            }
+            // Alone in its stream, it has nothing to wait for.
+            None => ([&self.name, ":event:", &id].concat(), Numbering::ByArrival),
         };
-        let content = Content { headers: self.descriptive(headers), ..Content::new(id, kind, body) };
-        Ok(Webhook { source: self.name.clone(), stream: stream.into(), content, arrival })
+        let terminal = self.terminal.iter().any(|pattern| pattern.matches(&kind));
+        let content =
+            Content { headers: self.descriptive(headers), terminal, ..Content::new(id, kind, body) };
+        Ok(Webhook { source: self.name.clone(), stream: stream.into(), content, numbering, arrival })
     }
 
     fn refuse(&self, refusal: Refusal, headers: &HeaderMap, body: &[u8]) -> Refused {

@@ -2,9 +2,11 @@
 
 pub mod client;
 pub mod listener;
+mod takeover;
 
 use http::StatusCode;
 use serde_json::{Value, json};
+pub use takeover::Takeover;
 
 pub const PROBLEM_TYPE: &str = "application/problem+json";
 

@@ -1,16 +1,27 @@
 //! Connections: how many, how slow, and how they end.
 
-use std::{convert::Infallible, error::Error, io, net::SocketAddr, pin::Pin, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    error::Error,
+    future::{pending, poll_fn},
+    io,
+    net::SocketAddr,
+    pin::Pin,
+    sync::Arc,
+    task::Poll,
+    time::Duration,
+};
 
-use http::{Request, Response, StatusCode};
+use http::{Request, Response, StatusCode, response::Parts};
 use hyper::{
     body::{Body, Incoming},
     server::conn::http1,
-    service::Service,
+    service::{Service, service_fn},
 };
 use hyper_util::rt::{TokioIo, TokioTimer};
 use jiff::Timestamp;
 use onceward_core::Throttle;
+use parking_lot::Mutex;
 use tokio::{
     io::{AsyncWriteExt, copy, sink},
     net::{TcpListener, TcpSocket, TcpStream},
@@ -19,7 +30,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::{PROBLEM_TYPE, problem};
+use crate::{PROBLEM_TYPE, Takeover, problem};
 
 const MAX_CONNECTIONS: u32 = 16_384;
 const MAX_HEAD_BYTES: usize = 32 << 10;
@@ -71,7 +82,9 @@ pub async fn serve(listener: TcpListener, handler: impl Handler, stopping: Cance
                 Ok((socket, _)) => {
                     let (handler, stopping) = (handler.clone(), stopping.child_token());
                     tokio::spawn(async move {
-                        converse(socket, handler, stopping).await;
+                        if let Some((socket, head)) = converse(socket, handler, stopping).await {
+                            Takeover::begin(socket, head);
+                        }
                         drop(place);
                     });
                 }
@@ -91,25 +104,56 @@ pub async fn serve(listener: TcpListener, handler: impl Handler, stopping: Cance
     _ = timeout(DRAIN_TIME, places.acquire_many(MAX_CONNECTIONS)).await;
 }
 
-async fn converse(socket: TcpStream, handler: impl Handler, stopping: CancellationToken) {
+/// Gives the socket back if an answer takes it over.
+async fn converse(
+    socket: TcpStream,
+    handler: impl Handler,
+    stopping: CancellationToken,
+) -> Option<(TcpStream, Parts)> {
     _ = socket.set_nodelay(true);
     // A client that takes none of its answer would hold that answer, and its place, for good.
     #[cfg(target_os = "linux")]
     let _ = socket2::SockRef::from(&socket).set_tcp_user_timeout(Some(HEAD_TIME));
+    let taken = Mutex::new(None);
+    let service = service_fn(|request| {
+        let (answer, taken) = (handler.call(request), &taken);
+        async move {
+            let Ok(answer) = answer.await;
+            if answer.extensions().get::<Takeover>().is_none() {
+                return Ok::<_, Infallible>(answer);
+            }
+            *taken.lock() = Some(answer.into_parts().0);
+            pending().await
+        }
+    });
     let mut connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(HEAD_TIME)
         .max_buf_size(MAX_HEAD_BYTES)
         // A request runs to its end even if its sender leaves, so its bytes stay counted for as long as they are held.
         .half_close(true)
-        .serve_connection(TokioIo::new(socket), handler);
-    let Some(ended) = stopping.run_until_cancelled(&mut connection).await else {
+        .serve_connection(TokioIo::new(socket), service);
+    let talk = poll_fn(|context| match Pin::new(&mut connection).poll(context) {
+        Poll::Pending if taken.lock().is_some() => Poll::Ready(Ok(())),
+        poll => poll,
+    });
+    let Some(ended) = stopping.run_until_cancelled(talk).await else {
         Pin::new(&mut connection).graceful_shutdown();
-        _ = connection.await;
-        return;
+        poll_fn(|context| {
+            if Pin::new(&mut connection).poll(context).is_ready() || taken.lock().is_some() {
+                Poll::Ready(())
+            } else {
+                Poll::Pending
+            }
+        })
+        .await;
+        return None;
     };
 
     let parts = connection.into_parts();
+    if let Some(head) = taken.lock().take() {
+        return Some((parts.io.into_inner(), head));
+    }
     let head_was_slow = ended.is_err_and(|error| error.is_timeout()) && !parts.read_buf.is_empty();
     let mut socket = parts.io.into_inner();
     // Closing on unread bytes resets the connection, and a sender that is still writing would never see its refusal.
@@ -121,6 +165,7 @@ async fn converse(socket: TcpStream, handler: impl Handler, stopping: Cancellati
         copy(&mut socket, &mut sink()).await
     };
     stopping.run_until_cancelled(timeout(LINGER_TIME, linger)).await;
+    None
 }
 
 /// Written straight to the socket, as there is no request yet to answer.
@@ -145,12 +190,8 @@ mod tests {
         sender.write_all(b"POST /in/shop HTTP/1.1\r\nhost: ").await.unwrap();
         let (socket, _) = listener.accept().await.unwrap();
         socket.readable().await.unwrap();
-        converse(
-            socket,
-            hyper::service::service_fn(async |_| Ok(Response::new(String::new()))),
-            CancellationToken::new(),
-        )
-        .await;
+        converse(socket, service_fn(async |_| Ok(Response::new(String::new()))), CancellationToken::new())
+            .await;
 
         let mut answer = String::new();
         sender.read_to_string(&mut answer).await.unwrap();

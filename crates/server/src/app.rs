@@ -16,12 +16,19 @@ use onceward_store::Store;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use crate::{alerts::Alerts, http::Budget, refusals::Refusals};
+use crate::{
+    access::{Tickets, Tokens},
+    alerts::Alerts,
+    http::Budget,
+    live::Broadcast,
+    refusals::Refusals,
+};
 
 pub(crate) struct App {
     pub store: Arc<dyn Store>,
     pub store_path: PathBuf,
-    pub token: String,
+    pub tickets: Tickets,
+    pub broadcast: Arc<Broadcast>,
     pub started: Timestamp,
     pub live: ArcSwap<Live>,
     pub reload_error: Mutex<Option<String>>,
@@ -38,6 +45,8 @@ pub(crate) struct Live {
     pub destinations: BTreeMap<Arc<str>, Handle>,
     pub guards: BTreeMap<Arc<str>, Arc<Guard>>,
     pub alerts: Option<Arc<Alerts>>,
+    pub tokens: Tokens,
+    pub cors_origins: Vec<String>,
     /// Every source that is configured or has events. The API may not write to their streams.
     pub owners: BTreeSet<String>,
 }
@@ -52,6 +61,8 @@ pub(crate) struct LiveSource {
 pub(crate) struct Activity {
     pub new: AtomicU64,
     pub duplicate: AtomicU64,
+    pub held: AtomicU64,
+    pub set_aside: AtomicU64,
     pub refused: AtomicU64,
     pub stored_lines: Throttle,
     pub refused_lines: Throttle,

@@ -6,14 +6,17 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use onceward_config::{ConfigError, File, Spanned, Table, Text, parse_address};
+use onceward_config::{ConfigError, File, List, Spanned, Table, Text, parse_address};
 use onceward_core::API_SOURCE;
 use onceward_delivery::{Destination, DestinationConfig, KnownSource};
 use onceward_guard::GuardConfig;
 use onceward_ingest::{Source, SourceConfig};
 use serde::Deserialize;
 
-use crate::alerts::{AlertSettings, AlertsConfig};
+use crate::{
+    access::{Scope, TokenConfig, parse_origin},
+    alerts::{AlertSettings, AlertsConfig},
+};
 
 pub const DEFAULT_FILE: &str = "onceward.toml";
 const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 7420);
@@ -56,6 +59,8 @@ pub struct Config {
     pub destinations: Vec<Destination>,
     pub guards: Vec<onceward_guard::Settings>,
     pub alerts: Option<AlertSettings>,
+    pub tokens: Vec<Scope>,
+    pub cors_origins: Vec<String>,
     file: File,
     sections: Sections,
 }
@@ -72,6 +77,9 @@ struct Sections {
     #[serde(default)]
     guards: BTreeMap<Spanned<String>, GuardConfig>,
     alerts: Option<AlertsConfig>,
+    #[serde(default)]
+    tokens: BTreeMap<Spanned<String>, TokenConfig>,
+    cors_origins: Option<Spanned<List>>,
 }
 
 impl Origin {
@@ -147,7 +155,17 @@ impl Config {
             guards.push(guard);
         }
         let alerts = sections.alerts.as_ref().map(|alerts| alerts.build(&file)).transpose()?;
-        Ok(Self { locations, sources, destinations, guards, alerts, file, sections })
+        let mut tokens = Vec::new();
+        for (name, token) in &sections.tokens {
+            tokens.push(token.build(file.check(name, |name| check_name(name))?, &tokens, &file)?);
+        }
+        let origins = |list| {
+            file.check(list, |list: &List| {
+                list.0.iter().map(|text| parse_origin(&file.resolve(text)?)).collect()
+            })
+        };
+        let cors_origins = sections.cors_origins.as_ref().map(origins).transpose()?.unwrap_or_default();
+        Ok(Self { locations, sources, destinations, guards, alerts, tokens, cors_origins, file, sections })
     }
 
     /// Points at a destination's section.

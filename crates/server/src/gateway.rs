@@ -16,8 +16,11 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     Config, Locations, Origin, Overrides,
+    access::Tickets,
     app::{App, Live},
-    breakers, http, monitor, token,
+    breakers, http,
+    live::Broadcast,
+    monitor, token,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -43,6 +46,7 @@ pub struct Gateway {
     overrides: Overrides,
     locations: Locations,
     address: SocketAddr,
+    admin_token: String,
     app: Arc<App>,
     fleet: Fleet,
     guards: Guards,
@@ -80,11 +84,14 @@ impl Gateway {
                 Err(error) => return Err(GatewayError::Token(token_file, error)),
             },
         };
+        // The usual soft limit of 1,024 is below what the connections of one busy gateway need.
+        let open_files = rlimit::increase_nofile_limit(u64::MAX).unwrap_or(1024);
         let owners = store.sources().await?.into_keys().filter(|name| name != API_SOURCE).collect();
         let app = Arc::new(App {
             store: store.clone(),
             store_path: locations.store.clone(),
-            token,
+            tickets: Tickets::load(&*store).await?,
+            broadcast: Broadcast::new(store.clone(), open_files),
             orphans: Default::default(),
             started: Timestamp::now(),
             live: ArcSwap::from_pointee(Live { owners, ..Live::default() }),
@@ -98,6 +105,7 @@ impl Gateway {
             overrides,
             locations,
             address,
+            admin_token: token,
             app,
             fleet: Fleet::new(store),
             guards: Guards::default(),
@@ -175,14 +183,17 @@ impl Gateway {
         for (destination, origin) in targets {
             tracing::info!(%destination, %origin, "delivering");
         }
+        let before = self.app.live.load_full();
         let next = Live {
+            tokens: before.tokens.succeed(config.tokens, &self.admin_token, &self.app.stopping),
+            cors_origins: config.cors_origins,
             destinations: self.fleet.handles(),
             guards: self.guards.handles(),
             alerts,
             ..Live::default()
         };
-        let live = self.app.live.load().succeed(config.sources, next);
-        self.app.live.store(Arc::new(live));
+        self.app.live.store(Arc::new(before.succeed(config.sources, next)));
+        before.tokens.revoke_all_but(&self.app.live.load().tokens);
         Ok(())
     }
 }

@@ -1,11 +1,13 @@
 //! The gateway: loads the configuration, wires the parts, and owns the HTTP routes and who may call them.
 
+mod access;
 mod alerts;
 mod app;
 mod breakers;
 mod config;
 mod gateway;
 mod http;
+mod live;
 mod metrics;
 mod monitor;
 mod refusals;

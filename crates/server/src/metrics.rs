@@ -58,6 +58,17 @@ pub(crate) async fn render(app: &App) -> Result<String, Stopped> {
         &[],
         u8::from(app.reload_error.lock().is_none()),
     );
+    page.add("subscriptions", "Live readers, over SSE and WebSocket.", &[], app.broadcast.subscriptions());
+    if let Ok((oldest, streams)) = app.store.withheld(1).await {
+        let age = oldest.first().map_or(0, |it| Timestamp::now().duration_since(it.since).as_secs());
+        page.add("withheld_streams", "Streams with a gap, or with events set aside.", &[], streams);
+        page.add(
+            "oldest_withheld_seconds",
+            "The age of the oldest event that is held or set aside, or 0.",
+            &[],
+            age,
+        );
+    }
     if let Some(free) = app.free_space() {
         page.add("disk_free_bytes", "Room on the store's disk.", &[], free);
     }
@@ -65,6 +76,8 @@ pub(crate) async fn render(app: &App) -> Result<String, Stopped> {
         for (outcome, count) in [
             ("new", &it.activity.new),
             ("duplicate", &it.activity.duplicate),
+            ("held", &it.activity.held),
+            ("set_aside", &it.activity.set_aside),
             ("refused", &it.activity.refused),
         ] {
             page.add(

@@ -155,7 +155,7 @@ impl Monitor {
             );
         }
         let rows = stuck::list(app, 1).await.map(|list| list.stuck).unwrap_or_default();
-        let mut waits: Vec<_> = rows.iter().map(|row| (row.destination.clone(), row.since)).collect();
+        let mut waits: Vec<_> = rows.iter().map(|row| (row.name.clone(), row.since)).collect();
         for (name, destination) in &app.live.load_full().destinations {
             waits.extend(destination.oldest_waiting().await.ok()?.map(|since| (name.to_string(), since)));
         }
@@ -166,12 +166,16 @@ impl Monitor {
                 .filter(|&age| age > alerts.waiting)
                 .map(|age| age.as_secs());
             let Some(seconds) = seconds else { continue };
-            let row = rows.iter().find(|row| row.destination == name);
-            let (cause, mend) = row
-                .map_or(("it takes events more slowly than they come", "onceward status"), |row| {
-                    (&row.cause, &row.mend)
-                });
-            let text = format!("something has waited for {seconds} s at {name}: {cause}. Try: {mend}");
+            let row = rows.iter().find(|row| row.name == name);
+            let (cause, mend) = row.map_or(
+                (
+                    "events come faster than its handler, `concurrency` or `rate_limit` lets them out",
+                    "onceward status",
+                ),
+                |row| (&row.cause, &row.mend),
+            );
+            let text =
+                format!("something has waited for {seconds} s at {name}: {cause}. See `onceward stuck`");
             let data = json!({"name": name, "since": since, "kind": row.map(|row| row.kind), "cause": cause, "mend": mend});
             conditions.entry(("waiting", name)).or_insert(Condition { text, data });
         }

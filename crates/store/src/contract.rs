@@ -3,12 +3,14 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use async_trait::async_trait;
+use jiff::Timestamp;
 use onceward_core::{
-    Event, Filter, Outcome, Page, Position, Receipt, Seq, StreamHead, Webhook,
+    Event, Filter, Outcome, Page, Pattern, Position, Receipt, Seq, StreamHead, Webhook,
     append::{Conflict, StreamAppend},
     scheduler::{Progress, Saved, Track},
+    sequence::{Release, Withheld},
     trace::TraceEntry,
-    wire::DeadLetters,
+    wire::{DeadLetters, StreamList},
 };
 
 use crate::{Feed, StoreError, Survey};
@@ -24,6 +26,19 @@ pub(crate) const MAX_TRACE_ENTRIES: usize = 1000;
 pub struct Limit {
     pub events: usize,
     pub bytes: usize,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct StreamQuery {
+    pub prefix: String,
+    /// Only names that sort after this.
+    pub after: String,
+    pub closed: Option<bool>,
+    /// Only those with no later event.
+    pub idle_since: Option<Timestamp>,
+    /// Only names that one of these matches.
+    pub visible: Vec<Pattern>,
+    pub limit: usize,
 }
 
 /// Where the events of an append stand, in the order of the request.
@@ -58,7 +73,14 @@ pub trait Store: Send + Sync + 'static {
     async fn probe(&self) -> Result<(), StoreError>;
 
     /// Stores the webhook unless its `(source, id)` is there already, and traces the arrival either way.
+    /// Held events whose turn it brings are in the log by the time that this returns.
     async fn ingest(&self, webhook: Webhook) -> Result<Receipt, StoreError>;
+
+    /// Gives how many events that concerned.
+    async fn release(&self, stream: Arc<str>, release: Release) -> Result<u64, StoreError>;
+
+    /// The oldest `limit`, and how many there are.
+    async fn withheld(&self, limit: usize) -> Result<(Vec<Withheld>, usize), StoreError>;
 
     /// Stores all of the events or none, as [`judge`](onceward_core::append::judge) decides.
     async fn append(&self, appends: Vec<StreamAppend>) -> Result<Result<Appended, Conflict>, StoreError>;
@@ -71,6 +93,10 @@ pub trait Store: Send + Sync + 'static {
     async fn read_at(&self, positions: Vec<Position>) -> Result<Vec<Arc<Event>>, StoreError>;
 
     async fn stream_head(&self, stream: Arc<str>) -> Result<Option<StreamHead>, StoreError>;
+
+    async fn streams(&self, query: StreamQuery) -> Result<StreamList, StoreError>;
+
+    async fn latest_snapshot(&self, stream: Arc<str>) -> Result<Option<Seq>, StoreError>;
 
     /// The last seq below `before` that passes `filter`, or 0.
     async fn previous_seq(

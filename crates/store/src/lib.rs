@@ -10,7 +10,7 @@ mod sqlite;
 mod suite;
 mod survey;
 
-pub use contract::{Appended, Limit, Placed, Store};
+pub use contract::{Appended, Limit, Placed, Store, StreamQuery};
 pub use cursor::{Cursor, Scope};
 pub use error::{OpenError, StopOnPanic, StoreError};
 pub use feed::Feed;

@@ -6,7 +6,7 @@ use http::HeaderMap;
 use onceward_signature::{Keys, Message, Scheme};
 use reqwest::{Client, RequestBuilder};
 use rustix::process::{Pid, Signal, kill_process};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     process::{Child, Command},
@@ -76,6 +76,20 @@ impl Gateway {
 
     pub async fn start_in(folder: &Folder) -> Self {
         Self::spawn(folder, &mut Self::command(folder)).await
+    }
+
+    /// Ends it, and starts it again on the same port.
+    pub async fn restart(self, signal: Signal) -> Self {
+        let address = self.url.replace("http://", "");
+        let folder = self.end(signal).await;
+        Self::spawn(&folder, &mut folder.command(&["serve", "--listen", &address])).await
+    }
+
+    /// On a port that is still free after a restart.
+    pub async fn restartable(config: &str) -> Self {
+        let (folder, address) =
+            (Folder::with_config(config), format!("127.0.0.1:{}", onceward_testkit::free_port()));
+        Self::spawn(&folder, &mut folder.command(&["serve", "--listen", &address])).await
     }
 
     pub fn command(folder: &Folder) -> Command {
@@ -161,6 +175,28 @@ impl Gateway {
     pub async fn post(&self, path: &str, body: impl ToString) -> Answer {
         Answer::to(self.http.post(format!("{}{path}", self.url)).bearer_auth(TOKEN).body(body.to_string()))
             .await
+    }
+
+    /// Each word of `types` is an event: `end` is terminal, and `snapshot` is one.
+    pub async fn append(&self, stream: &str, types: &str) {
+        let event = |kind| json!({"id": fastrand::u64(..), "type": kind, "terminal": kind == "end", "snapshot": kind == "snapshot"});
+        self.post(
+            &format!("/v1/streams/{stream}/events"),
+            Value::from_iter(types.split_whitespace().map(event)),
+        )
+        .await
+        .ok();
+    }
+
+    pub async fn ticket(&self, streams: &str, ttl: &str) -> String {
+        self.post("/v1/tickets", json!({"read": [streams], "ttl": ttl})).await.ok()["ticket"]
+            .as_str()
+            .unwrap()
+            .to_owned()
+    }
+
+    pub fn sse(&self, path: &str) -> RequestBuilder {
+        self.http.get(format!("{}{path}", self.url)).header("accept", "text/event-stream")
     }
 
     /// Runs a command against this gateway.

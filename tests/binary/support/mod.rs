@@ -3,12 +3,14 @@
 mod folder;
 mod gateway;
 mod handler;
+mod reader;
 
 use std::time::Duration;
 
 pub use folder::{Folder, Printed};
 pub use gateway::{Answer, Gateway, sign};
 pub use handler::{Delivery, Dial, Handler, closed_port};
+pub use reader::Reader;
 use serde_json::{Value, json};
 
 /// Well formed for every scheme.
@@ -51,4 +53,12 @@ pub async fn eventually<T>(what: &str, mut look: impl AsyncFnMut() -> Option<T>)
         }
     })
     .await
+}
+
+/// Runs a script of `tests/sdks`.
+pub fn node(script: &str, arguments: &[&str]) -> tokio::process::Command {
+    let mut command = tokio::process::Command::new("node");
+    command.arg(format!("{}/tests/sdks/{script}", env!("CARGO_MANIFEST_DIR"))).args(arguments);
+    command.env("ONCEWARD_TOKEN", TOKEN).kill_on_drop(true);
+    command
 }

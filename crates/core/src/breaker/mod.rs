@@ -88,6 +88,8 @@ pub struct Breaker {
     phase: Phase,
     /// Rises with each change of state and each probe, which makes older permits worthless.
     generation: u64,
+    /// The generation in which the present state began.
+    state_began: u64,
     in_a_row: u32,
     window: Window,
     failed_probes: u32,
@@ -133,6 +135,7 @@ impl Breaker {
             policy,
             phase,
             generation: 0,
+            state_began: 0,
             in_a_row: 0,
             window: Window::default(),
             failed_probes: 0,
@@ -201,7 +204,9 @@ impl Breaker {
 
     /// Says whether the outcome counted. One from before the last change of state does not.
     pub fn settle(&mut self, now: Timestamp, permit: Permit, outcome: Outcome) -> bool {
-        if permit.generation != self.generation {
+        // A probe that outlasted its place has still found the service up.
+        let is_slow_success = outcome == Outcome::Success && permit.generation >= self.state_began;
+        if permit.generation != self.generation && !is_slow_success {
             return false;
         }
         match (permit.is_probe, outcome) {
@@ -273,6 +278,7 @@ impl Breaker {
     fn change(&mut self, now: Timestamp, phase: Phase, cause: String) {
         (self.phase, self.in_a_row, self.window) = (phase, 0, Window::default());
         self.generation += 1;
+        self.state_began = self.generation;
         if phase == Phase::Closed {
             self.failed_probes = 0;
         }

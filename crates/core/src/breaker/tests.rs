@@ -72,6 +72,14 @@ fn a_probe_that_is_dropped_or_never_ends_gives_its_place_back() {
 }
 
 #[test]
+fn a_service_whose_every_call_outlasts_the_probes_place_still_closes_it() {
+    let mut breaker = tripped();
+    let (slow, _next) = (breaker.admit(at(10)).unwrap(), breaker.admit(at(40)).unwrap());
+    breaker.settle(at(45), slow, Outcome::Success);
+    assert_eq!(breaker.state(at(45)), State::Closed);
+}
+
+#[test]
 fn failed_probes_lengthen_the_cooldown_to_a_cap_and_closing_resets_every_count() {
     let mut breaker = tripped();
     for (probe, next) in [(10, 30), (30, 70), (70, 130), (130, 190)] {

@@ -187,7 +187,8 @@ impl Scheduler {
         self.follow_breaker(now, valve);
         self.probe_at = None;
         if self.paused.is_some() {
-            return None;
+            // So that it is known what waits.
+            return self.poll_read();
         }
         if !self.is_flowing {
             return self.poll_read().or_else(|| self.poll_probe(now, valve));

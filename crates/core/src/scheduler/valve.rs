@@ -34,6 +34,8 @@ pub struct Valve {
     /// Streams that have failed since any got through.
     failed_lately: HashSet<Arc<str>>,
     was_closed: bool,
+    /// A stream that had not failed closed the breaker, so those that had may still be poison.
+    keeps_counted: bool,
     ramp: Option<Ramp>,
 }
 
@@ -54,7 +56,17 @@ impl Valve {
     pub fn new(limits: Limits, history: History) -> Self {
         let (sending, counted, failed_lately) = Default::default();
         let (breaker, next_send) = (Breaker::restore(limits.breaker, history), Timestamp::UNIX_EPOCH);
-        Self { breaker, limits, sending, next_send, counted, failed_lately, was_closed: true, ramp: None }
+        Self {
+            breaker,
+            limits,
+            sending,
+            next_send,
+            counted,
+            failed_lately,
+            was_closed: true,
+            keeps_counted: false,
+            ramp: None,
+        }
     }
 
     pub fn set_limits(&mut self, limits: Limits) {
@@ -74,6 +86,9 @@ impl Valve {
         let is_closed = self.breaker.state(now) == State::Closed;
         if is_closed != self.was_closed {
             (self.was_closed, self.ramp) = (is_closed, is_closed.then_some(Ramp { since: now, answers: 0 }));
+            if is_closed && !std::mem::take(&mut self.keeps_counted) {
+                self.counted.clear();
+            }
         }
         is_closed
     }
@@ -109,7 +124,7 @@ impl Valve {
         let cause = match &report.reply {
             Reply::Failed { cause, .. } if report.status.is_none_or(is_failure_status) => cause,
             _ => {
-                self.counted.remove(stream);
+                self.keeps_counted |= !self.counted.remove(stream) && permit.is_probe();
                 self.failed_lately.clear();
                 self.ramp.iter_mut().for_each(|ramp| ramp.answers += 1);
                 self.breaker.settle(now, permit, Outcome::Success);
@@ -129,7 +144,7 @@ impl Valve {
         !is_current || !self.is_closed(now)
     }
 
-    /// Streams that were counted in one outage do not open the breaker in the next, and must not run out in it.
+    /// Streams that are still counted from one outage do not open the breaker in the next, and must not run out in it.
     pub(super) fn looks_down(&self) -> bool {
         !self.breaker.history().held && self.failed_lately.len() >= self.limits.breaker.consecutive as usize
     }

@@ -54,6 +54,15 @@ pub fn write_event(event: &Event, out: &mut Vec<u8>) {
     out.push(b'}');
 }
 
+/// As [`write_event`], on one line. A line break in JSON is only ever spacing.
+pub fn write_event_line(event: &Event, out: &mut Vec<u8>) {
+    let start = out.len();
+    write_event(event, out);
+    if memchr::memchr2(b'\n', b'\r', &event.content.body).is_some() {
+        out[start..].iter_mut().filter(|byte| matches!(byte, b'\n' | b'\r')).for_each(|byte| *byte = b' ');
+    }
+}
+
 /// The event object, as a client reads it.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 pub struct ReadEvent {
@@ -71,6 +80,13 @@ pub struct ReadEvent {
     pub snapshot: bool,
     pub data: Option<Box<RawValue>>,
     pub data_base64: Option<String>,
+}
+
+impl ReadEvent {
+    /// Its `data`, as your own type.
+    pub fn parse<'a, T: Deserialize<'a>>(&'a self) -> serde_json::Result<T> {
+        serde_json::from_str(self.data.as_ref().map_or("null", |data| data.get()))
+    }
 }
 
 /// The answer to a read.

@@ -4,16 +4,18 @@ mod breakers;
 mod event;
 mod operations;
 mod replays;
+mod streams;
 
 use std::borrow::Cow;
 
 pub use breakers::{BreakerKind, BreakerStatus, Breakers, CloseBreaker};
-pub use event::{ReadEvent, ReadPage, write_event};
+pub use event::{ReadEvent, ReadPage, write_event, write_event_line};
 pub use operations::{
     Affected, Attempts, DestinationStatus, Mend, SourceStatus, Status, Stuck, StuckKind, StuckList,
 };
 pub use replays::{DeadLetterEntry, DeadLetters, Replay, ReplayOrder, ReplayState, Replays};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+pub use streams::{ReleaseOrder, StreamInfo, StreamList, Ticket, TicketOrder};
 
 /// Stands for a timestamp in a JSON schema.
 pub enum Time {}

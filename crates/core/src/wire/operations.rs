@@ -36,6 +36,8 @@ pub struct SourceStatus {
     pub scheme: String,
     pub new: u64,
     pub duplicate: u64,
+    pub held: u64,
+    pub set_aside: u64,
     pub refused: u64,
 }
 
@@ -67,6 +69,9 @@ pub enum StuckKind {
     /// The backlog of a destination that is no longer configured.
     Orphaned,
     Exhausted,
+    /// Events that wait for one that has not come.
+    Gap,
+    SetAside,
     Retrying,
 }
 
@@ -74,8 +79,10 @@ pub enum StuckKind {
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Stuck {
     pub kind: StuckKind,
-    /// Or the name of a guard.
-    pub destination: String,
+    /// The destination, guard or source where it waits.
+    pub name: String,
+    /// The same, if it is a destination.
+    pub destination: Option<String>,
     /// Set when it is a replay that waits.
     pub replay: Option<Arc<str>>,
     pub stream: Option<Arc<str>>,
@@ -94,8 +101,11 @@ pub struct Stuck {
 }
 
 impl Stuck {
-    /// `None` while it is closed.
-    pub fn of_breaker(name: &str, breaker: &Breaker, backlog: u64) -> Option<Self> {
+    /// `None` while it is closed, or only waits for something to probe with.
+    pub fn of_breaker(name: &str, breaker: &mut Breaker, now: Timestamp, backlog: u64) -> Option<Self> {
+        if breaker.wants_probe(now) && backlog == 0 {
+            return None;
+        }
         let (history, mend) = (breaker.history(), format!("onceward breaker close {name}"));
         let latest = history.changes.iter().rfind(|change| change.state == State::Open);
         let outage = history.outage.as_ref()?;
@@ -106,7 +116,7 @@ impl Stuck {
         })
     }
 
-    /// For what holds up a whole destination.
+    /// With nothing that is particular to one stream.
     pub fn whole(
         kind: StuckKind,
         name: &str,
@@ -118,7 +128,8 @@ impl Stuck {
         let (replay, stream, seq, event_id, attempts, retry_at) = Default::default();
         Self {
             kind,
-            destination: name.into(),
+            name: name.into(),
+            destination: (!matches!(kind, StuckKind::Gap | StuckKind::SetAside)).then(|| name.into()),
             replay,
             stream,
             seq,

@@ -59,6 +59,8 @@ pub struct Replay {
     pub dead_letters: u64,
     /// Streams that wait for a retry or a person.
     pub failing: usize,
+    /// Those of them that wait for a person.
+    pub exhausted: usize,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]

@@ -75,12 +75,23 @@ fn the_probe_is_the_least_tried_event_and_counted_streams_do_not_open_it_again()
 }
 
 #[test]
-fn a_relapse_exhausts_nothing_either() {
-    let mut world = with_streams(6, 1, 2);
-    run_for(&mut world, 5 * SECOND, |_| Some(failed()));
-    world.valve.breaker.force_closed(world.now, false);
-    run_for(&mut world, 600 * SECOND, |_| Some(failed()));
-    assert_eq!(world.scheduler.counts().exhausted, 0);
+fn a_relapse_exhausts_nothing_however_the_breaker_came_to_close() {
+    for (closed_by, reopens) in [("hand", true), ("0", true), ("fresh", false)] {
+        let mut world = with_streams(6, 1, 2);
+        run_for(&mut world, 5 * SECOND, |_| Some(failed()));
+        match closed_by {
+            "hand" => world.valve.breaker.force_closed(world.now, false),
+            "fresh" => world.append("fresh", "t", 1),
+            _ => {}
+        }
+        run_for(&mut world, 900 * SECOND, |event| {
+            Some(if &*event.stream == closed_by { Reply::Accepted } else { failed() })
+        });
+        assert_eq!(
+            (world.scheduler.counts().exhausted, world.valve.breaker.history().outages),
+            (0, 1 + u64::from(reopens))
+        );
+    }
 }
 
 #[test]

@@ -3,9 +3,8 @@
 use std::{path::Path, time::Duration};
 
 use http::{HeaderMap, StatusCode};
-use jiff::Timestamp;
-use onceward_signature::{DEFAULT_TOLERANCE, Keys, Refusal};
-use rusqlite::{Connection, OptionalExtension, Result};
+use onceward_sdk::inbox::{BadKey, Inbox, Refusal, Scheme};
+use rusqlite::{Connection, Error, OptionalExtension, Result, Transaction};
 
 use super::{BOOKING, State, cases::Event};
 
@@ -25,20 +24,26 @@ pub enum Trouble {
 pub struct Shop {
     style: Style,
     database: Connection,
-    pub keys: Keys,
+    /// The naive one uses it only to check signatures.
+    pub inbox: Inbox,
+}
+
+pub fn inbox<'a>(style: Style, secrets: impl IntoIterator<Item = &'a str>) -> Result<Inbox, BadKey> {
+    let inbox = Inbox::new("bookings", Scheme::STANDARD, secrets)?;
+    Ok(if style == Style::Naive { inbox.with_tolerance(Duration::MAX) } else { inbox })
 }
 
 impl Shop {
-    pub fn open(path: &Path, style: Style, keys: Keys) -> Result<Self> {
+    pub fn open(path: &Path, style: Style, inbox: Inbox) -> Result<Self> {
         let database = connect(path)?;
-        let unique = if style == Style::Inbox { "PRIMARY KEY" } else { "" };
+        inbox.create_in_sqlite(&database)?;
         database.execute_batch(&format!(
             "CREATE TABLE bookings (id TEXT PRIMARY KEY, status TEXT, seq INTEGER);
-             CREATE TABLE events (id TEXT {unique}, type TEXT, booking TEXT, seq INTEGER, applied INTEGER);
+             CREATE TABLE events (id TEXT, type TEXT, booking TEXT, seq INTEGER, applied INTEGER);
              CREATE TABLE mail (subject TEXT);
              INSERT INTO bookings VALUES ('{BOOKING}', 'pending', 0);"
         ))?;
-        Ok(Self { style, database, keys })
+        Ok(Self { style, database, inbox })
     }
 
     /// Only what was committed is left.
@@ -47,53 +52,35 @@ impl Shop {
         Ok(())
     }
 
-    pub fn handle(&mut self, headers: &HeaderMap, body: &[u8], commits: bool) -> Result<StatusCode> {
-        let verify = |tolerance| self.keys.verify(headers, body, Timestamp::now().as_second(), tolerance);
-        let is_trusted = match self.style {
-            Style::Inbox => verify(DEFAULT_TOLERANCE).is_ok(),
-            // It checks a signature when there is one, and never the time.
-            Style::Naive => matches!(verify(Duration::MAX), Ok(_) | Err(Refusal::Missing(_))),
-        };
-        match serde_json::from_slice(body) {
-            _ if !is_trusted => Ok(StatusCode::UNAUTHORIZED),
-            Err(_) => Ok(StatusCode::BAD_REQUEST),
-            Ok(event) => self
-                .take(&event, commits)
-                .map(|()| if commits { StatusCode::OK } else { StatusCode::INTERNAL_SERVER_ERROR }),
+    pub fn handle(&mut self, headers: &HeaderMap, body: &[u8], commits: bool) -> StatusCode {
+        // The naive one checks a signature only when there is one.
+        match (self.inbox.verify(headers, body), serde_json::from_slice(body)) {
+            (Err(refusal), _) if self.style == Style::Inbox || !matches!(refusal, Refusal::Missing(_)) => {
+                StatusCode::UNAUTHORIZED
+            }
+            (_, Err(_)) => StatusCode::BAD_REQUEST,
+            (_, Ok(event)) => {
+                self.take(&event, commits).map_or(StatusCode::INTERNAL_SERVER_ERROR, |()| StatusCode::OK)
+            }
         }
     }
 
     fn take(&mut self, event: &Event, commits: bool) -> Result<()> {
-        if self.style == Style::Naive {
-            // Outside the transaction, as a call to a mail service is.
-            send_mail(&self.database, event.r#type)?;
+        let style = self.style;
+        let effect = |transaction: &Transaction| {
+            apply(transaction, event, style).and(if commits { Ok(()) } else { Err(Error::InvalidQuery) })
+        };
+        if style == Style::Inbox {
+            return self.inbox.trusting(event.id).once_in_sqlite(&mut self.database, effect).map(drop);
         }
+        // Outside the transaction, as a call to a mail service is.
+        send_mail(&self.database, event.r#type)?;
         let transaction = self.database.transaction()?;
-        let row = (event.id, event.r#type, event.booking, event.seq);
-        let is_new = transaction
-            .execute("INSERT INTO events VALUES (?, ?, ?, ?, 0) ON CONFLICT DO NOTHING", row)?
-            == 1;
-        // The inbox keeps an early event until the one before it has come.
-        let next = "SELECT events.rowid, type, events.seq FROM events JOIN bookings ON bookings.id = booking
-                    WHERE NOT applied AND (events.seq <= bookings.seq + 1 OR ?) ORDER BY events.seq";
-        let read = |row: &rusqlite::Row| <(i64, String, i64)>::try_from(row);
-        while is_new
-            && let Some((row, kind, seq)) =
-                transaction.query_row(next, [self.style == Style::Naive], read).optional()?
-        {
-            transaction.execute(
-                "UPDATE bookings SET status = ?, seq = ? WHERE id = ?",
-                (status(&kind), seq, event.booking),
-            )?;
-            transaction.execute("UPDATE events SET applied = 1 WHERE rowid = ?", [row])?;
-            if self.style == Style::Inbox {
-                send_mail(&transaction, &kind)?;
-            }
-        }
-        if commits { transaction.commit() } else { transaction.rollback() }
+        effect(&transaction).and_then(|()| transaction.commit())
     }
 
     pub fn prune(&self) -> Result<()> {
+        self.inbox.prune_in_sqlite(&self.database, Duration::ZERO)?;
         self.database.execute("DELETE FROM events WHERE applied", []).map(drop)
     }
 
@@ -117,6 +104,30 @@ impl Shop {
             mail: column("SELECT subject FROM mail ORDER BY rowid")?,
         })
     }
+}
+
+fn apply(transaction: &Transaction, event: &Event, style: Style) -> Result<()> {
+    transaction.execute(
+        "INSERT INTO events VALUES (?, ?, ?, ?, 0)",
+        (event.id, event.r#type, event.booking, event.seq),
+    )?;
+    // The one with an inbox keeps an early event until the one before it has come.
+    let next = "SELECT events.rowid, type, events.seq FROM events JOIN bookings ON bookings.id = booking
+                WHERE NOT applied AND (events.seq <= bookings.seq + 1 OR ?) ORDER BY events.seq";
+    let read = |row: &rusqlite::Row| <(i64, String, i64)>::try_from(row);
+    while let Some((row, kind, seq)) =
+        transaction.query_row(next, [style == Style::Naive], read).optional()?
+    {
+        transaction.execute(
+            "UPDATE bookings SET status = ?, seq = ? WHERE id = ?",
+            (status(&kind), seq, event.booking),
+        )?;
+        transaction.execute("UPDATE events SET applied = 1 WHERE rowid = ?", [row])?;
+        if style == Style::Inbox {
+            send_mail(transaction, &kind)?;
+        }
+    }
+    Ok(())
 }
 
 fn connect(path: &Path) -> Result<Connection> {

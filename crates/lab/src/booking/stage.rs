@@ -3,16 +3,16 @@
 use std::{error::Error, path::PathBuf, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use http::{HeaderMap, Request, Response, StatusCode};
+use http::{HeaderMap, Request, Response};
 use onceward_config::Secrets;
-use onceward_signature::{Keys, Scheme};
+use onceward_sdk::inbox::{Inbox, Scheme};
 use parking_lot::Mutex;
 use reqwest::Url;
 use tokio::{net::TcpListener, sync::Notify};
 
 use super::{
     cases::{Act, Case, Event, Key},
-    shop::{Shop, Style, Trouble},
+    shop::{self, Shop, Style, Trouble},
 };
 use crate::{
     http_server,
@@ -45,14 +45,14 @@ impl Key {
     }
 }
 
-fn keys(keys: &[Key]) -> Result<Keys> {
-    Ok(Keys::new(Scheme::STANDARD, keys.iter().map(|key| key.secret()))?)
+fn inbox(style: Style, keys: &[Key]) -> Result<Inbox> {
+    Ok(shop::inbox(style, keys.iter().map(|key| key.secret()))?)
 }
 
 pub async fn play(case: &Case, style: Style) -> Result<Vec<Record>> {
     let (folder, listener) = (tempfile::tempdir()?, TcpListener::bind("127.0.0.1:0").await?);
     let (path, url) = (folder.path().join("shop.db"), format!("http://{}/", listener.local_addr()?).parse()?);
-    let shop = Shop::open(&path, style, keys(&[Key::Old])?)?.into();
+    let shop = Shop::open(&path, style, inbox(style, &[Key::Old])?)?.into();
     let stage = Arc::new(Stage {
         path,
         shop,
@@ -62,10 +62,10 @@ pub async fn play(case: &Case, style: Style) -> Result<Vec<Record>> {
     });
     let serving = stage.clone();
     let mut records = tokio::select! {
-        records = stage.act_out(case, &url) => records?,
+        records = stage.act_out(case, style, &url) => records?,
         () = http_server::serve(listener, move |request| serving.clone().answer(request)) => Err("the socket closed")?,
     };
-    let mut fresh = Shop::open(&folder.path().join("rebuilt.db"), style, keys(&[Key::Old])?)?;
+    let mut fresh = Shop::open(&folder.path().join("rebuilt.db"), style, inbox(style, &[Key::Old])?)?;
     stage.shop.lock().rebuild_into(&mut fresh)?;
     records.push(Record {
         state: Some(fresh.state()?),
@@ -88,13 +88,10 @@ impl Stage {
         if trouble == Some(Trouble::StopsBeforeReply) {
             return shop.restart(&self.path).ok().and(None);
         }
-        Response::builder()
-            .status(status.unwrap_or(StatusCode::INTERNAL_SERVER_ERROR))
-            .body(String::new())
-            .ok()
+        Response::builder().status(status).body(String::new()).ok()
     }
 
-    async fn act_out(&self, case: &Case, url: &Url) -> Result<Vec<Record>> {
+    async fn act_out(&self, case: &Case, style: Style, url: &Url) -> Result<Vec<Record>> {
         let (mut records, mut trusted) = (Vec::<Record>::new(), &[Key::Old][..]);
         for &act in &case.acts {
             let note = |text| Record::now(Actor::Lab, text, Outcome::Done);
@@ -124,13 +121,11 @@ impl Stage {
                 }
                 Act::Finish => {
                     let request = self.unfinished.lock().take().ok_or("no handler is running")?;
-                    self.shop
-                        .lock()
-                        .handle(request.headers(), request.body(), true)
-                        .map(|_| note("the first handler ends"))?
+                    self.shop.lock().handle(request.headers(), request.body(), true);
+                    note("the first handler ends")
                 }
                 Act::Trust(text, now) => {
-                    (self.shop.lock().keys, trusted) = (keys(now)?, now);
+                    (self.shop.lock().inbox, trusted) = (inbox(style, now)?, now);
                     note(text)
                 }
                 Act::Prune => self.shop.lock().prune().map(|()| note("old rows expire"))?,

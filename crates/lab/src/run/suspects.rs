@@ -43,8 +43,20 @@ impl Run<'_> {
         let stands = |it: &&Mismatch| fails(self.root(it.trial).index, it.effect);
         let (unavoidable, mut rest): (Vec<_>, Vec<_>) =
             all.iter().filter(stands).cloned().partition(|it| self.is_unavoidable(it, &all));
-        rest.sort_by_key(|it| {
-            (self.trials[it.trial].schedule.weight(), self.root(it.trial).role == Role::Mixture, it.trial)
+        // Steps that are no race, and show it only at times, may owe that to something else, such as the time that they took.
+        let is_fluke = |it: &Mismatch| {
+            let (trial, tries) = (&self.trials[it.trial], || self.tries(&self.trials[it.trial].schedule));
+            !trial.has(Trait::Race)
+                && tries().count() >= TRIES
+                && tries().any(|other| !fails(other.index, it.effect))
+        };
+        rest.sort_by_cached_key(|it| {
+            (
+                is_fluke(it),
+                self.trials[it.trial].schedule.weight(),
+                self.root(it.trial).role == Role::Mixture,
+                it.trial,
+            )
         });
 
         let mut findings: Vec<Suspect> = Vec::new();

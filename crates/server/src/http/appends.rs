@@ -1,7 +1,7 @@
 //! `POST /v1/streams/{stream}/events` and `POST /v1/append`
 
 use axum::{
-    Json,
+    Extension, Json,
     body::Body,
     extract::State,
     http::StatusCode,
@@ -19,7 +19,7 @@ use super::{
     Problem, Shared,
     extract::{Name, Parameters},
 };
-use crate::app::App;
+use crate::{access::Grant, app::App};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -53,20 +53,22 @@ pub(super) struct StreamsAnswer<'a> {
 
 pub(super) async fn to_stream(
     State(app): Shared,
+    Extension(grant): Extension<Grant>,
     Name(stream): Name,
     Parameters(Condition { expected_seq }): Parameters<Condition>,
     body: Body,
 ) -> Result<Response, Problem> {
-    let appended = append(&app, body, |body| parse_single(stream, expected_seq, body)).await?;
+    let appended = append(&app, &grant, body, |body| parse_single(stream, expected_seq, body)).await?;
     Ok(Json(answer(&appended.events, appended.outcome)).into_response())
 }
 
 pub(super) async fn to_streams(
     State(app): Shared,
+    Extension(grant): Extension<Grant>,
     _: Parameters<NoParameters>,
     body: Body,
 ) -> Result<Response, Problem> {
-    let Appended { events, outcome } = append(&app, body, parse_multi).await?;
+    let Appended { events, outcome } = append(&app, &grant, body, parse_multi).await?;
     let streams = events
         .chunk_by(|one, next| one.stream == next.stream)
         .map(|events| answer(events, outcome))
@@ -76,6 +78,7 @@ pub(super) async fn to_streams(
 
 async fn append(
     app: &App,
+    grant: &Grant,
     body: Body,
     parse: impl FnOnce(&[u8]) -> Result<Vec<StreamAppend>, InvalidAppend>,
 ) -> Result<Appended, Problem> {
@@ -83,6 +86,7 @@ async fn append(
     let appends = parse(&body)?;
     drop(body);
     for StreamAppend { stream, .. } in &appends {
+        grant.must_append(stream)?;
         if let Some((source, _)) =
             stream.split_once(':').filter(|(prefix, _)| app.live.load().owners.contains(*prefix))
         {

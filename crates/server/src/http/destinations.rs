@@ -60,8 +60,12 @@ pub(super) async fn dead_letters(
     Name(name): Name,
     Parameters(paging): Parameters<Paging>,
 ) -> Result<Json<DeadLetters>, Problem> {
-    handle(&app, &name)?;
-    Ok(Json(app.store.dead_letters(name, paging.after, paging.limit.unwrap_or(100).min(1000)).await?))
+    let page = app.store.dead_letters(name.clone(), paging.after, super::reads::limit(paging.limit)?).await?;
+    // One that has left the configuration may still have some.
+    if page.total == 0 {
+        handle(&app, &name)?;
+    }
+    Ok(Json(page))
 }
 
 pub(super) fn handle(app: &App, destination: &str) -> Result<Handle, Problem> {

@@ -7,60 +7,101 @@ mod extract;
 mod openapi;
 mod operations;
 mod problem;
-mod reads;
+pub(crate) mod reads;
 mod replays;
 mod routes;
+mod streams;
 mod webhooks;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use axum::{
-    Router,
+    Extension, Router,
     extract::{Request, State},
-    http::{Method, StatusCode, header},
+    http::{HeaderName, HeaderValue, Method, StatusCode, header},
     middleware::{self, Next},
     response::Response,
 };
 pub(crate) use body::Budget;
+use jiff::Timestamp;
+use openapi::Access;
 pub(crate) use problem::Problem;
-use subtle::ConstantTimeEq;
+use tower_http::cors::{AllowOrigin, CorsLayer};
 
-use crate::app::App;
+use crate::{access::Grant, app::App};
 
-type Shared = State<Arc<App>>;
+pub(crate) type Shared = State<Arc<App>>;
 
 pub(crate) fn router(app: Arc<App>) -> Router {
     let (mut open, mut guarded) = (Router::new(), Router::new());
     for route in routes::all() {
-        match route.is_open {
-            true => open = open.route(route.path, route.handler),
-            false => guarded = guarded.route(route.path, route.handler),
+        match route.access {
+            Access::Open => open = open.route(route.path, route.handler),
+            Access::Scoped => guarded = guarded.route(route.path, route.handler),
+            Access::Admin => {
+                guarded =
+                    guarded.route(route.path, route.handler.route_layer(middleware::from_fn(admin_only)))
+            }
         }
     }
     let guarded = guarded
         .method_not_allowed_fallback(wrong_method)
         .fallback(no_route)
-        .layer(middleware::from_fn_with_state(app.clone(), require_token));
+        .layer(middleware::from_fn_with_state(app.clone(), identify))
+        .layer(cors(app.clone()));
     open.method_not_allowed_fallback(wrong_method).merge(guarded).with_state(app)
 }
 
-/// On loopback too, because people put a tunnel in front of this port.
-async fn require_token(State(app): Shared, request: Request, next: Next) -> Result<Response, Problem> {
-    let offered =
-        request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-    let detail = match offered.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) {
-        Some((_, token)) if token.trim().as_bytes().ct_eq(app.token.as_bytes()).into() => {
-            return Ok(next.run(request).await);
-        }
-        Some(_) => {
-            "the token is wrong; the admin token is ONCEWARD_TOKEN, or is in the .token file beside the store"
-        }
-        None => {
-            "this route needs the header Authorization: Bearer TOKEN; webhooks go to /in/SOURCE, which does not"
-        }
+/// Outside the check of the token, so that a page can read why it was refused.
+fn cors(app: Arc<App>) -> CorsLayer {
+    let is_listed = move |origin: &HeaderValue, _: &_| {
+        app.live.load().cors_origins.iter().any(|listed| listed == "*" || origin == listed)
     };
-    Err(Problem::new(StatusCode::UNAUTHORIZED, "unauthorized", detail)
-        .with_header(header::WWW_AUTHENTICATE, "Bearer"))
+    CorsLayer::new()
+        .allow_origin(AllowOrigin::predicate(is_listed))
+        .allow_methods([Method::GET, Method::POST])
+        .allow_headers([
+            header::AUTHORIZATION,
+            header::CACHE_CONTROL,
+            header::CONTENT_TYPE,
+            HeaderName::from_static("last-event-id"),
+        ])
+        .expose_headers([header::RETRY_AFTER])
+        .max_age(Duration::from_secs(600))
+}
+
+/// On loopback too, because people put a tunnel in front of this port.
+async fn identify(State(app): Shared, mut request: Request, next: Next) -> Result<Response, Problem> {
+    let header =
+        request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+    let secret =
+        header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, secret)| secret.trim());
+    let ticket = url::form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes())
+        .find(|(name, _)| name == "ticket");
+    let refuse = |detail| Problem::new(StatusCode::UNAUTHORIZED, "unauthorized", detail);
+    let grant = match (secret, ticket) {
+        (Some(secret), _) => app.live.load().tokens.grant(secret).ok_or_else(|| {
+            refuse("the token is wrong; the admin token is ONCEWARD_TOKEN, or is in the .token file beside the store")
+        }),
+        (None, Some(_)) if !request.method().is_safe() => {
+            return Err(Problem::new(StatusCode::FORBIDDEN, "forbidden", "a ticket only reads; use a token"));
+        }
+        (None, Some((_, ticket))) => app.tickets.grant(&ticket, &app.live.load().tokens, Timestamp::now()),
+        (None, None) => Err(refuse("this route needs the header Authorization: Bearer TOKEN; webhooks go to /in/SOURCE, which does not")),
+    };
+    request
+        .extensions_mut()
+        .insert(grant.map_err(|problem| problem.with_header(header::WWW_AUTHENTICATE, "Bearer"))?);
+    Ok(next.run(request).await)
+}
+
+async fn admin_only(
+    Extension(grant): Extension<Grant>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Problem> {
+    grant.must_be_admin()?;
+    Ok(next.run(request).await)
 }
 
 async fn no_route() -> Problem {

@@ -16,11 +16,18 @@ use crate::app::App;
 
 type Describe = fn(&mut SchemaGenerator) -> Schema;
 
+#[derive(Clone, Copy)]
+pub(super) enum Access {
+    Open,
+    /// Any token or ticket gets to the handler, which checks its scope.
+    Scoped,
+    Admin,
+}
+
 pub(super) struct Route {
     pub path: &'static str,
     pub handler: MethodRouter<Arc<App>>,
-    /// It needs no token.
-    pub is_open: bool,
+    pub access: Access,
     method: &'static str,
     summary: &'static str,
     query: Option<Describe>,
@@ -60,11 +67,15 @@ impl Route {
         handler: MethodRouter<Arc<App>>,
         summary: &'static str,
     ) -> Self {
-        Self { path, handler, is_open: false, method, summary, query: None, body: None, answer: None }
+        Self { path, handler, access: Access::Admin, method, summary, query: None, body: None, answer: None }
     }
 
     pub fn open(self) -> Self {
-        Self { is_open: true, ..self }
+        Self { access: Access::Open, ..self }
+    }
+
+    pub fn scoped(self) -> Self {
+        Self { access: Access::Scoped, ..self }
     }
 
     pub fn asks<Query: JsonSchema>(self) -> Self {
@@ -91,11 +102,16 @@ impl Route {
             Some(answer) => json!({"application/json": {"schema": answer(generator)}}),
             None => json!({"text/plain": {"schema": {"type": "string"}}}),
         };
+        let security = match (self.access, self.method) {
+            (Access::Open, _) => json!([]),
+            (Access::Scoped, "get") => json!([{"token": []}, {"ticket": []}]),
+            _ => json!([{"token": []}]),
+        };
         let mut operation = json!({
             "operationId": self.summary.to_lowercase().replace(' ', "_"),
             "summary": self.summary,
             "parameters": Value::from_iter(in_path.chain(in_query)),
-            "security": if self.is_open { json!([]) } else { json!([{"token": []}]) },
+            "security": security,
             "responses": {
                 "200": {"description": "Done", "content": answer},
                 "default": {"description": "A refusal", "content": {PROBLEM_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}},
@@ -127,6 +143,9 @@ pub(super) async fn document() -> Json<Value> {
         "openapi": "3.1.0",
         "info": {"title": "Onceward", "version": env!("CARGO_PKG_VERSION")},
         "paths": paths,
-        "components": {"schemas": schemas, "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
+        "components": {"schemas": schemas, "securitySchemes": {
+            "token": {"type": "http", "scheme": "bearer"},
+            "ticket": {"type": "apiKey", "in": "query", "name": "ticket"},
+        }},
     }))
 }

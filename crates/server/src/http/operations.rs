@@ -60,6 +60,8 @@ pub(super) async fn status(State(app): Shared) -> Result<Json<Status>, Problem> 
         scheme: live.source.scheme().name.to_owned(),
         new: live.activity.new.load(Relaxed),
         duplicate: live.activity.duplicate.load(Relaxed),
+        held: live.activity.held.load(Relaxed),
+        set_aside: live.activity.set_aside.load(Relaxed),
         refused: live.activity.refused.load(Relaxed),
     });
     let mut destinations = Vec::new();

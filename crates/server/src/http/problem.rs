@@ -32,6 +32,14 @@ impl Problem {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, code, detail).with_header(header::RETRY_AFTER, "5")
     }
 
+    pub fn ticket_expired() -> Self {
+        Self::new(StatusCode::UNAUTHORIZED, "ticket_expired", "the ticket has expired; ask for a new one")
+    }
+
+    pub fn into_json(self) -> Value {
+        self.members
+    }
+
     pub fn detail(&self) -> &str {
         self.members["detail"].as_str().unwrap_or_default()
     }

@@ -1,22 +1,18 @@
-//! Reading the log and its streams, at once or by long polling.
+//! Reading the log and its streams: at once, by long polling, or live.
 
 use std::{io::Write, sync::Arc, time::Duration};
 
 use axum::{
-    Json,
+    Extension,
     extract::State,
-    http::{StatusCode, header},
+    http::{StatusCode, header, request::Parts},
     response::{IntoResponse, Response},
 };
-use jiff::Timestamp;
 use onceward_config::parse_duration;
-use onceward_core::{
-    API_SOURCE, Filter, Page, Pattern, Seq,
-    wire::{Time, write_event},
-};
+use onceward_core::{API_SOURCE, Filter, Page, Pattern, wire::write_event};
 use onceward_store::{Cursor, Limit, Scope};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::json;
 use tokio::time::timeout;
 
@@ -24,34 +20,49 @@ use super::{
     Problem, Shared,
     extract::{Name, Parameters, invalid_query},
 };
-use crate::app::App;
+use crate::{access::Grant, app::App, live::sse};
 
 const DEFAULT_LIMIT: usize = 100;
 const MAX_LIMIT: usize = 1000;
 const MAX_PAGE_BYTES: usize = 4 << 20;
 const MAX_WAIT: Duration = Duration::from_secs(60);
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Read {
-    #[serde(default)]
-    after: u64,
-    limit: Option<usize>,
-    wait: Option<String>,
-    epoch: Option<String>,
-    source: Option<String>,
+pub(crate) struct Read {
+    /// A seq or position; an SSE id, which has the epoch too; or for a stream, `snapshot`.
+    pub after: Option<String>,
+    pub limit: Option<usize>,
+    pub wait: Option<String>,
+    pub epoch: Option<String>,
+    pub source: Option<String>,
     #[serde(rename = "type")]
-    kind: Option<String>,
-    stream_prefix: Option<String>,
+    pub kind: Option<String>,
+    pub stream_prefix: Option<String>,
+    #[schemars(skip)]
+    #[serde(rename = "ticket")]
+    pub _ticket: Option<String>,
 }
 
-#[derive(Serialize, JsonSchema)]
-#[schemars(rename = "StreamHead")]
-pub(super) struct Head {
-    seq: Seq,
-    closed: bool,
-    #[schemars(with = "Time")]
-    last_time: Timestamp,
+/// A read that is allowed, from a place that exists.
+pub(crate) struct Start {
+    pub scope: Scope,
+    pub after: u64,
+    /// Where the scope ends now.
+    last: u64,
+    is_closed: bool,
+}
+
+impl Start {
+    /// Whether the stream's terminal event is behind it.
+    pub fn is_at_end(&self) -> bool {
+        self.is_closed && self.after == self.last
+    }
+}
+
+pub(super) fn limit(given: Option<usize>) -> Result<usize, Problem> {
+    let limit = Some(given.unwrap_or(DEFAULT_LIMIT).min(MAX_LIMIT)).filter(|&limit| limit > 0);
+    limit.ok_or_else(|| invalid_query(&format!("limit: give a number from 1 to {MAX_LIMIT}")))
 }
 
 impl Read {
@@ -66,91 +77,131 @@ impl Read {
             selection: None,
         }
     }
+
+    fn log_filter(&self, app: &App, grant: &Grant) -> Result<Filter, Problem> {
+        let (mut filter, live) = (self.filter(), app.live.load_full());
+        grant.must_read(&format!("{}*", filter.stream_prefix))?;
+        if let Some(unknown) =
+            filter.sources.iter().find(|&name| name != API_SOURCE && !live.owners.contains(name))
+        {
+            return Err(invalid_query(&format!(
+                "there is no source {unknown:?}; use {API_SOURCE:?}, or some of {:?}",
+                live.owners
+            )));
+        }
+        if live
+            .sources
+            .values()
+            .any(|live| live.source.refines_types() && filter.takes_source(&live.source.name))
+        {
+            filter.cover_refinements();
+        }
+        Ok(filter)
+    }
+
+    /// Without a stream, it reads the log.
+    pub async fn start(&self, app: &App, grant: &Grant, stream: Option<Arc<str>>) -> Result<Start, Problem> {
+        let Some(stream) = stream else {
+            let (scope, last) = (Scope::Log(self.log_filter(app, grant)?.into()), app.store.feed().head());
+            return Ok(Start { scope, after: self.cursor(app, last, None)?, last, is_closed: false });
+        };
+        grant.must_read(&stream)?;
+        if self.filter() != Filter::default() {
+            return Err(invalid_query("a stream is read whole; the filters belong to /v1/events"));
+        }
+        let wants_snapshot = self.after.as_deref() == Some("snapshot");
+        let snapshot = if wants_snapshot {
+            Some(app.store.latest_snapshot(stream.clone()).await?.unwrap_or(1))
+        } else {
+            None
+        };
+        let (last, is_closed) =
+            app.store.stream_head(stream.clone()).await?.map_or((0, false), |head| (head.seq, head.closed));
+        Ok(Start { scope: Scope::Stream(stream), after: self.cursor(app, last, snapshot)?, last, is_closed })
+    }
+
+    fn cursor(&self, app: &App, last: u64, snapshot: Option<u64>) -> Result<u64, Problem> {
+        let (text, epoch) = (self.after.as_deref().unwrap_or("0"), app.store.epoch());
+        let (own_epoch, number) =
+            text.rsplit_once(':').map_or((None, text), |(epoch, number)| (Some(epoch), number));
+        let after = snapshot.map(|seq| seq - 1).or(number.parse().ok()).ok_or_else(|| {
+            invalid_query(
+                "after: give a number from 0, an id that the server sent, or for a stream `snapshot`",
+            )
+        })?;
+        if own_epoch.into_iter().chain(self.epoch.as_deref()).any(|theirs| theirs != epoch) {
+            let detail =
+                "the cursor is from another history of the log; drop what was built from it, and read from 0";
+            return Err(Problem::new(StatusCode::GONE, "wrong_epoch", detail).with("epoch", epoch));
+        }
+        if after > last {
+            let detail = format!(
+                "`after` is {after}, and the last event is {last}; the cursor is from another store or stream"
+            );
+            return Err(Problem::new(StatusCode::CONFLICT, "cursor_ahead", detail).with("last", last));
+        }
+        Ok(after)
+    }
 }
 
-pub(super) async fn log(State(app): Shared, Parameters(read): Parameters<Read>) -> Result<Response, Problem> {
-    let (mut filter, live) = (read.filter(), app.live.load_full());
-    if let Some(unknown) =
-        filter.sources.iter().find(|&name| name != API_SOURCE && !live.owners.contains(name))
-    {
-        return Err(invalid_query(&format!(
-            "there is no source {unknown:?}; use {API_SOURCE:?}, or some of {:?}",
-            live.owners
-        )));
-    }
-    if live.sources.values().any(|live| live.source.refines_types() && filter.takes_source(&live.source.name))
-    {
-        filter.cover_refinements();
-    }
-    let page = poll(&app, Scope::Log(Arc::new(filter)), &read, app.store.feed().head(), true).await?;
-    Ok(respond(&app, &page, None))
+pub(super) async fn log(
+    State(app): Shared,
+    Extension(grant): Extension<Grant>,
+    Parameters(read): Parameters<Read>,
+    head: Parts,
+) -> Result<Response, Problem> {
+    answer(&app, grant, None, read, &head).await
 }
 
 pub(super) async fn stream(
     State(app): Shared,
+    Extension(grant): Extension<Grant>,
     Name(stream): Name,
     Parameters(read): Parameters<Read>,
+    head: Parts,
 ) -> Result<Response, Problem> {
-    if read.filter() != Filter::default() {
-        return Err(invalid_query("a stream is read whole; the filters belong to /v1/events"));
-    }
-    let (last, closed) =
-        app.store.stream_head(stream.clone()).await?.map_or((0, false), |head| (head.seq, head.closed));
-    let mut page = poll(&app, Scope::Stream(stream), &read, last, !closed).await?;
-    page.more &= page.next != last;
-    let ended = page.events.last().map_or(closed, |event| event.content.terminal);
-    Ok(respond(&app, &page, Some(ended)))
+    answer(&app, grant, Some(stream), read, &head).await
 }
 
-pub(super) async fn stream_head(State(app): Shared, Name(stream): Name) -> Result<Json<Head>, Problem> {
-    let head = app.store.stream_head(stream).await?.ok_or_else(|| {
-        Problem::new(
-            StatusCode::NOT_FOUND,
-            "unknown_stream",
-            "the stream has no events; append its first with expected_seq=0",
-        )
-    })?;
-    Ok(Json(Head { seq: head.seq, closed: head.closed, last_time: head.last_time }))
+async fn answer(
+    app: &App,
+    grant: Grant,
+    stream: Option<Arc<str>>,
+    mut read: Read,
+    head: &Parts,
+) -> Result<Response, Problem> {
+    if sse::is_wanted(head) {
+        read.after = sse::last_event_id(head).or(read.after);
+        return sse::respond(app, &grant, read.start(app, &grant, stream).await?, head.version);
+    }
+    let start = read.start(app, &grant, stream).await?;
+    let mut page = poll(app, &grant, &start, &read).await?;
+    let is_stream = matches!(start.scope, Scope::Stream(_));
+    page.more &= !is_stream || page.next != start.last;
+    let closed =
+        is_stream.then(|| page.events.last().map_or(start.is_closed, |event| event.content.terminal));
+    Ok(respond(app, &page, closed))
 }
 
-/// `last` is where the scope ends now.
-async fn poll(app: &App, scope: Scope, read: &Read, last: u64, can_grow: bool) -> Result<Page, Problem> {
-    let epoch = app.store.epoch();
-    if read.epoch.as_ref().is_some_and(|theirs| theirs != epoch) {
-        let detail =
-            "the cursor is from another history of the log; drop what was built from it, and read from 0";
-        return Err(Problem::new(StatusCode::GONE, "wrong_epoch", detail).with("epoch", epoch));
-    }
-    if read.after > last {
-        let detail = format!(
-            "`after` is {}, and the last event is {last}; the cursor is from another store or stream",
-            read.after
-        );
-        return Err(Problem::new(StatusCode::CONFLICT, "cursor_ahead", detail).with("last", last));
-    }
-    let limit = match read.limit.unwrap_or(DEFAULT_LIMIT) {
-        0 => return Err(invalid_query(&format!("limit: give a number from 1 to {MAX_LIMIT}"))),
-        events => Limit { events: events.min(MAX_LIMIT), bytes: MAX_PAGE_BYTES },
-    };
+async fn poll(app: &App, grant: &Grant, start: &Start, read: &Read) -> Result<Page, Problem> {
+    let limit = Limit { events: limit(read.limit)?, bytes: MAX_PAGE_BYTES };
     let wait = read
         .wait
         .as_deref()
         .map(parse_duration)
         .transpose()
         .map_err(|cause| invalid_query(&format!("wait: {cause}")))?;
-
-    let mut cursor = Cursor::new(app.store.clone(), scope, read.after);
+    let mut cursor = Cursor::new(app.store.clone(), start.scope.clone(), start.after);
     let mut page = cursor.read(limit).await?;
-    if let Some(wait) = wait.filter(|_| can_grow && page.events.is_empty()) {
+    if let Some(wait) = wait.filter(|_| !start.is_closed && page.events.is_empty()) {
         let until_events = async {
             while page.events.is_empty() {
                 page = cursor.next(limit).await?;
             }
             Ok::<_, Problem>(())
         };
-        if let Some(Ok(waited)) =
-            app.stopping.run_until_cancelled(timeout(wait.min(MAX_WAIT), until_events)).await
-        {
+        let wait = wait.min(MAX_WAIT).min(grant.time_left());
+        if let Some(Ok(waited)) = grant.token.revoked.run_until_cancelled(timeout(wait, until_events)).await {
             waited?;
         }
     }

@@ -24,6 +24,7 @@ pub(super) async fn start(
     }
     let replay = handle(&app, &name)?.replay(order).await.map_err(|error| match error {
         ReplayError::TooMany => Problem::new(StatusCode::CONFLICT, "too_many_replays", error),
+        ReplayError::Overlaps(_) => Problem::new(StatusCode::CONFLICT, "replay_overlaps", error),
         ReplayError::Stopped(stopped) => stopped.into(),
         ReplayError::Store(error) => error.into(),
     })?;

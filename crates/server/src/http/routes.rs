@@ -3,15 +3,15 @@
 use onceward_core::{
     append::{multi_schema, single_schema},
     wire::{
-        Affected, Attempts, BreakerStatus, Breakers, CloseBreaker, DeadLetters, Mend, ReadPage, Replay,
-        ReplayOrder, Replays, Status, StuckList,
+        Affected, Attempts, BreakerStatus, Breakers, CloseBreaker, DeadLetters, Mend, ReadPage, ReleaseOrder,
+        Replay, ReplayOrder, Replays, Status, StreamInfo, StreamList, StuckList, Ticket, TicketOrder,
     },
 };
 
 use super::{
     appends, destinations,
     openapi::{self, Route, any_json, schema},
-    operations, reads, replays, webhooks,
+    operations, reads, replays, streams, webhooks,
 };
 
 pub(super) fn all() -> Vec<Route> {
@@ -23,18 +23,37 @@ pub(super) fn all() -> Vec<Route> {
         Route::get("/healthz", "ok\n", "Check that the process serves").open(),
         Route::get("/readyz", operations::ready, "Check that the store takes writes").open(),
         Route::post("/v1/streams/{stream}/events", appends::to_stream, "Append to a stream")
+            .scoped()
             .asks::<appends::Condition>()
             .takes(single_schema)
             .gives::<appends::StreamAnswer>(),
         Route::post("/v1/append", appends::to_streams, "Append to several streams in one commit")
+            .scoped()
             .takes(multi_schema)
             .gives::<appends::StreamsAnswer>(),
         Route::get("/v1/streams/{stream}/events", reads::stream, "Read a stream")
+            .scoped()
             .asks::<reads::Read>()
             .gives::<ReadPage>(),
-        Route::get("/v1/streams/{stream}", reads::stream_head, "Show where a stream ends")
-            .gives::<reads::Head>(),
-        Route::get("/v1/events", reads::log, "Read the log").asks::<reads::Read>().gives::<ReadPage>(),
+        Route::get("/v1/streams/{stream}", streams::head, "Show where a stream ends")
+            .scoped()
+            .gives::<StreamInfo>(),
+        Route::get("/v1/events", reads::log, "Read the log")
+            .scoped()
+            .asks::<reads::Read>()
+            .gives::<ReadPage>(),
+        Route::get("/v1/streams", streams::list, "List streams")
+            .scoped()
+            .asks::<streams::Which>()
+            .gives::<StreamList>(),
+        Route::get("/v1/ws", crate::live::websocket::upgrade, "Open a WebSocket").scoped(),
+        Route::post("/v1/tickets", streams::ticket, "Make a ticket")
+            .scoped()
+            .takes(schema::<TicketOrder>)
+            .gives::<Ticket>(),
+        Route::post("/v1/streams/{stream}/release", streams::release, "Release withheld events")
+            .takes(schema::<ReleaseOrder>)
+            .gives::<Affected>(),
         Route::get("/v1/attempts", operations::attempts, "Trace an event")
             .asks::<operations::WhichEvent>()
             .gives::<Attempts>(),

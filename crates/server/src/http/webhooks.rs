@@ -47,6 +47,8 @@ pub(super) async fn receive(State(app): Shared, request: Request) -> Result<Json
     let (counter, message) = match receipt.outcome {
         Outcome::New => (&live.activity.new, "stored"),
         Outcome::Duplicate => (&live.activity.duplicate, "duplicate"),
+        Outcome::Held => (&live.activity.held, "held until the events before it come"),
+        Outcome::SetAside => (&live.activity.set_aside, "set aside; see `onceward stuck`"),
     };
     counter.fetch_add(1, Relaxed);
     let (stream, seq) = (&*receipt.stream, receipt.seq);

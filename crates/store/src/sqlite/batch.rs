@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use onceward_core::{
     API_SOURCE, Content, Event, Outcome, Receipt, StreamHead, Webhook,
     append::{Conflict, FirstCopy, Found, StreamAppend, judge, says_the_same},
+    sequence::{Numbering, Placement, Turn},
     trace::Arrival,
 };
 use rusqlite::Result;
@@ -66,22 +67,64 @@ pub(super) struct Batch<'a> {
 }
 
 impl Batch<'_> {
-    pub fn ingest(&mut self, webhook: Webhook) -> Result<Receipt> {
-        let Webhook { source, mut stream, content, mut arrival } = webhook;
-        if let Some(first) = self.log.first_copy(&source, &stream, &content.id)? {
-            trace::record_duplicate(self.log.connection, first.position, self.time, &arrival)?;
+    /// Also says whether more held events are due than one commit takes.
+    pub fn ingest(&mut self, webhook: Webhook) -> Result<(Receipt, bool)> {
+        let is_numbered = webhook.numbering != Numbering::ByArrival;
+        let receipt = self.place(webhook)?;
+        // For a copy too: a crash may have come between the commits that the first one began.
+        let more = is_numbered && self.admit_held(&receipt.stream)?.more;
+        Ok((receipt, more))
+    }
+
+    fn place(&mut self, mut webhook: Webhook) -> Result<Receipt> {
+        let Webhook { source, stream, content, arrival, .. } = &webhook;
+        if let Some(first) = self.log.first_copy(source, stream, &content.id)? {
+            trace::record_duplicate(self.log.connection, first.position, self.time, arrival)?;
             let (stream, seq, position) = (first.stream, first.seq, first.position);
             return Ok(Receipt { outcome: Outcome::Duplicate, stream, seq, position });
         }
-        let mut head = self.head(&stream)?;
-        // The API may have used the name before this source existed, and a genuine event is never refused.
-        while head.as_ref().is_some_and(|head| head.source != source) {
-            arrival.add_note(&format!("the stream {stream} belongs to another source, so a ~ was added"));
-            stream = format!("{stream}~").into();
-            head = self.head(&stream)?;
+        if let Some(stream) = self.count_withheld_copy(source, &content.id)? {
+            return Ok(Receipt::withheld(stream, Outcome::Duplicate));
         }
-        let event = self.insert(source, stream, head.map_or(0, |head| head.seq) + 1, content, &arrival)?;
-        Ok(Receipt::of(&event, Outcome::New))
+        let head = self.claim_stream(&mut webhook, false)?;
+        let placement = match webhook.numbering {
+            Numbering::ByArrival => Turn::of(head.as_ref(), 0).place(Numbering::ByArrival, false),
+            numbering => self.place_numbered(&webhook.stream, numbering)?,
+        };
+        match placement {
+            Placement::Next => {
+                let Webhook { source, stream, content, arrival, .. } = webhook;
+                let event =
+                    self.insert(source, stream, head.map_or(0, |head| head.seq) + 1, content, &arrival)?;
+                Ok(Receipt::of(&event, Outcome::New))
+            }
+            Placement::Held => self.withhold(webhook, None),
+            Placement::SetAside(cause) => self.withhold(webhook, Some(cause)),
+        }
+    }
+
+    /// The API may have used the name before this source existed, and a genuine event is never refused.
+    pub fn claim_stream(&self, webhook: &mut Webhook, must_be_open: bool) -> Result<Option<StreamHead>> {
+        loop {
+            match self.head(&webhook.stream)? {
+                Some(head) if head.source != webhook.source || (head.closed && must_be_open) => {
+                    webhook.arrival.add_note(&format!(
+                        "the stream {} belongs to another source, so a ~ was added",
+                        webhook.stream
+                    ));
+                    webhook.stream = format!("{}~", webhook.stream).into();
+                }
+                head => return Ok(head),
+            }
+        }
+    }
+
+    pub fn insert_webhook(
+        &mut self,
+        Webhook { source, stream, content, arrival, .. }: Webhook,
+    ) -> Result<()> {
+        let seq = self.head(&stream)?.map_or(0, |head| head.seq) + 1;
+        self.insert(source, stream, seq, content, &arrival).map(drop)
     }
 
     pub fn append(&mut self, appends: Vec<StreamAppend>) -> Result<Appending> {
@@ -125,7 +168,7 @@ impl Batch<'_> {
         })
     }
 
-    fn head(&self, stream: &str) -> Result<Option<StreamHead>> {
+    pub fn head(&self, stream: &str) -> Result<Option<StreamHead>> {
         match self.memory.heads.get(stream) {
             Some(head) => Ok(Some(head.clone())),
             None => self.log.stream_head(stream),

@@ -77,6 +77,11 @@ impl Log<'_> {
                 headers.0,
                 &body[..],
             ])?;
+        if *snapshot {
+            self.connection
+                .prepare_cached("INSERT OR REPLACE INTO snapshots VALUES (?1, ?2)")?
+                .execute(params![stream, seq])?;
+        }
         self.index.add(source, stream, id, *seq, *position);
         Ok(())
     }
@@ -167,10 +172,16 @@ impl Log<'_> {
             self.index.by_stream(self.connection, stream, first..=first + limit.events as u64)?;
         // One snapshot for all the rows is much cheaper than one for each.
         let _snapshot = self.connection.unchecked_transaction()?;
-        for position in candidates.into_iter().filter(|&position| position <= self.head) {
-            let event = self.at(position)?;
-            if &*event.stream == stream && !page.step(event.seq, Some(event)) {
-                break;
+        let mut select =
+            self.connection.prepare_cached(select_events!("WHERE position BETWEEN ?1 AND min(?2, ?3)"))?;
+        // Stepping to a neighbour costs far less than finding it afresh.
+        'reading: for run in candidates.chunk_by(|one, next| *next == one + 1) {
+            let mut rows = select.query([run[0], run[run.len() - 1], self.head])?;
+            while let Some(row) = rows.next()? {
+                let event = event(row)?;
+                if &*event.stream == stream && !page.step(event.seq, Some(event)) {
+                    break 'reading;
+                }
             }
         }
         Ok(page.finish())

@@ -3,7 +3,9 @@ CREATE TABLE log (
     -- Keys the hashes in event_index, so that nobody can choose ids that collide.
     index_secret    BLOB NOT NULL,
     -- Events past this position may be missing from event_index.
-    indexed_through INTEGER NOT NULL
+    indexed_through INTEGER NOT NULL,
+    -- The same for the table streams.
+    listed_through  INTEGER NOT NULL
 ) STRICT;
 
 -- Only ever appended to. Small columns come first, so that reading them never follows a body's overflow pages.
@@ -35,6 +37,50 @@ CREATE TABLE event_index (
 CREATE TABLE sources (
     name           TEXT PRIMARY KEY,
     first_position INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+
+-- Where each stream ends. It is brought up to date only when someone lists streams, so that writes do not pay for it.
+CREATE TABLE streams (
+    name      TEXT PRIMARY KEY,
+    seq       INTEGER NOT NULL,
+    closed    INTEGER NOT NULL,
+    last_time INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+CREATE INDEX open_streams ON streams (name, seq, last_time) WHERE closed = 0;
+
+-- Each stream's latest.
+CREATE TABLE snapshots (
+    stream TEXT PRIMARY KEY,
+    seq    INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+
+-- Acknowledged webhooks that have no place in the log, yet or ever.
+CREATE TABLE withheld (
+    id       TEXT NOT NULL,
+    source   TEXT NOT NULL,
+    stream   TEXT NOT NULL,
+    state    TEXT NOT NULL, -- held, set_aside or dismissed
+    number   INTEGER,
+    cause    TEXT,
+    time     INTEGER NOT NULL,
+    copies   INTEGER NOT NULL,
+    type     TEXT NOT NULL,
+    terminal INTEGER NOT NULL,
+    secret   INTEGER,
+    note     TEXT,
+    headers  BLOB NOT NULL,
+    body     BLOB NOT NULL,
+    PRIMARY KEY (id, source)
+) STRICT;
+CREATE INDEX withheld_by_stream ON withheld (state, stream, number);
+
+-- The producer's numbers that an operator went on without, both included.
+CREATE TABLE gaps (
+    stream TEXT NOT NULL,
+    first  INTEGER NOT NULL,
+    last   INTEGER NOT NULL,
+    time   INTEGER NOT NULL,
+    PRIMARY KEY (stream, first)
 ) STRICT, WITHOUT ROWID;
 
 -- Later arrivals, and every delivery attempt.

@@ -6,9 +6,11 @@ mod index;
 mod open;
 mod progress;
 mod readers;
+mod streams;
 #[cfg(test)]
 mod tests;
 mod trace;
+mod withheld;
 mod writer;
 
 use std::{
@@ -25,8 +27,9 @@ use onceward_core::{
     Event, Filter, Page, Position, Receipt, Seq, StreamHead, Webhook,
     append::{Conflict, StreamAppend},
     scheduler::{Progress, Saved, Track},
+    sequence::{Release, Withheld},
     trace::TraceEntry,
-    wire::DeadLetters,
+    wire::{DeadLetters, StreamList},
 };
 use parking_lot::{Mutex, RwLock};
 use readers::Readers;
@@ -34,7 +37,7 @@ use rusqlite::ErrorCode;
 use tokio::{sync::oneshot, task};
 use writer::{Job, Request, Writer};
 
-use crate::{Appended, Feed, Limit, OpenError, Store, StoreError, Survey, feed::RECENT_BYTES};
+use crate::{Appended, Feed, Limit, OpenError, Store, StoreError, StreamQuery, Survey, feed::RECENT_BYTES};
 
 pub struct Sqlite {
     epoch: String,
@@ -95,6 +98,23 @@ impl Sqlite {
         Ok(Self { epoch, readers: Readers::new(shared.clone()), shared, writer: RwLock::new(Some(writer)) })
     }
 
+    /// A commit at a time, so that a long run of withheld events needs no more memory than a short one.
+    async fn move_all(
+        &self,
+        stream: Arc<str>,
+        step: fn(&mut Batch, &Arc<str>) -> rusqlite::Result<withheld::Moved>,
+    ) -> Result<u64, StoreError> {
+        let mut events = 0;
+        loop {
+            let stream = stream.clone();
+            let moved = self.write(move |batch| step(batch, &stream)).await?;
+            events += moved.events;
+            if !moved.more {
+                return Ok(events);
+            }
+        }
+    }
+
     async fn write<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Batch) -> rusqlite::Result<T> + Send + 'static,
@@ -130,7 +150,27 @@ impl Store for Sqlite {
     }
 
     async fn ingest(&self, webhook: Webhook) -> Result<Receipt, StoreError> {
-        self.write(|batch| batch.ingest(webhook)).await
+        let (receipt, more) = self.write(|batch| batch.ingest(webhook)).await?;
+        if more {
+            self.move_all(receipt.stream.clone(), |batch, stream| batch.admit_held(stream)).await?;
+        }
+        Ok(receipt)
+    }
+
+    async fn release(&self, stream: Arc<str>, release: Release) -> Result<u64, StoreError> {
+        let name = stream.clone();
+        match release {
+            Release::SkipGap => {
+                self.write(move |batch| batch.skip_gap(&name)).await?;
+                self.move_all(stream, |batch, stream| batch.admit_held(stream)).await
+            }
+            Release::DeliverAside => self.move_all(stream, |batch, stream| batch.deliver_aside(stream)).await,
+            Release::DismissAside => self.write(move |batch| batch.dismiss_aside(&name)).await,
+        }
+    }
+
+    async fn withheld(&self, limit: usize) -> Result<(Vec<Withheld>, usize), StoreError> {
+        self.readers.read(move |log| withheld::list(log, limit)).await
     }
 
     async fn append(&self, appends: Vec<StreamAppend>) -> Result<Result<Appended, Conflict>, StoreError> {
@@ -158,6 +198,18 @@ impl Store for Sqlite {
 
     async fn stream_head(&self, stream: Arc<str>) -> Result<Option<StreamHead>, StoreError> {
         self.readers.read(move |log| log.stream_head(&stream)).await
+    }
+
+    async fn streams(&self, query: StreamQuery) -> Result<StreamList, StoreError> {
+        let head = self.feed().head();
+        while self.readers.read(streams::listed_through).await? < head {
+            self.write(|batch| streams::catch_up(batch.log)).await?;
+        }
+        self.readers.read(move |log| streams::list(log, &query)).await
+    }
+
+    async fn latest_snapshot(&self, stream: Arc<str>) -> Result<Option<Seq>, StoreError> {
+        self.readers.read(move |log| streams::latest_snapshot(log, &stream)).await
     }
 
     async fn previous_seq(

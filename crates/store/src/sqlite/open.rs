@@ -99,7 +99,7 @@ fn prepare(connection: &mut Connection, version: usize) -> rusqlite::Result<()> 
     if version == 0 {
         let epoch = format!("{:012x}", Uuid::new_v4().as_u128() >> 80);
         transaction
-            .execute("INSERT INTO log VALUES (?1, ?2, 0)", params![epoch, Uuid::new_v4().as_bytes()])?;
+            .execute("INSERT INTO log VALUES (?1, ?2, 0, 0)", params![epoch, Uuid::new_v4().as_bytes()])?;
         transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
     }
     transaction.pragma_update(None, "user_version", FORMATS.len())?;

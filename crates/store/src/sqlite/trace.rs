@@ -46,7 +46,7 @@ pub(super) fn record_attempts(connection: &Connection, track: &Track, attempts: 
 }
 
 pub(super) fn read(log: Log, event_id: &str) -> Result<Vec<TraceEntry>> {
-    let mut entries = Vec::new();
+    let mut entries = super::withheld::trace(log.connection, event_id)?;
     for position in log.index.by_id(log.connection, event_id, MAX_TRACE_ENTRIES)? {
         if let Some(event) = log.summary(position)?.filter(|event| event.id == event_id) {
             entries.extend(story(log.connection, &event)?);

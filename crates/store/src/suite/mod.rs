@@ -3,6 +3,7 @@
 pub mod appends;
 pub mod destinations;
 pub mod reads;
+pub mod sequences;
 pub mod webhooks;
 
 use std::sync::Arc;
@@ -29,6 +30,10 @@ macro_rules! contract {
             webhooks::identity_is_the_source_and_the_id,
             webhooks::everything_survives_restarts,
             webhooks::a_name_that_the_api_took_is_stepped_around,
+            sequences::any_arrival_of_numbered_events_ends_in_their_order,
+            sequences::what_can_have_no_place_is_set_aside_and_can_be_released,
+            sequences::a_skipped_gap_is_recorded_and_leaves_seq_without_one,
+            reads::streams_are_listed_and_their_snapshots_found,
             appends::one_of_many_racing_writers_wins_each_seq,
             appends::a_repeat_gets_the_first_answer,
             appends::a_reused_id_is_refused,
@@ -63,7 +68,13 @@ pub const PLENTY: Limit = Limit { events: 10_000, bytes: usize::MAX };
 pub fn webhook(stream: &str, id: &str) -> Webhook {
     let content = Content::new(id, "paid", format!("body of {id}"));
     let arrival = Arrival { secret: Some(1), note: None };
-    Webhook { source: "shop".into(), stream: format!("shop:{stream}").into(), content, arrival }
+    Webhook {
+        source: "shop".into(),
+        stream: format!("shop:{stream}").into(),
+        content,
+        numbering: Default::default(),
+        arrival,
+    }
 }
 
 pub fn seqs(page: &Page) -> Vec<u64> {

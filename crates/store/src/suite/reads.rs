@@ -1,10 +1,10 @@
 use std::sync::Arc;
 
 use futures_util::future::join_all;
-use onceward_core::{Filter, Pattern};
+use onceward_core::{Filter, Pattern, Selection};
 
 use super::{Backend, PLENTY, seqs, webhook};
-use crate::{Cursor, Limit, Scope};
+use crate::{Cursor, Limit, Scope, StreamQuery, Survey};
 
 pub async fn pages_keep_to_their_limits(backend: impl Backend) {
     let store = backend.open().await;
@@ -69,11 +69,41 @@ pub async fn a_survey_counts_what_a_selection_holds(backend: impl Backend) {
     for (stream, id) in [("a", "1"), ("b", "2"), ("a", "3"), ("b", "4"), ("a", "5")] {
         store.ingest(webhook(stream, id)).await.unwrap();
     }
-    let selection =
-        onceward_core::Selection { last: 4, owed: [("shop:b".into(), 2)].into(), ..Default::default() };
+    let selection = Selection { last: 4, owed: [("shop:b".into(), 2)].into(), ..Default::default() };
     let filter = Arc::new(Filter { selection: Some(selection.into()), ..Filter::default() });
-    let survey = |enough| crate::Survey::after(1).finish(&*store, filter.clone(), enough);
+    let survey = |enough| Survey::after(1).finish(&*store, filter.clone(), enough);
     let (all, first) = (survey(u64::MAX).await.unwrap(), survey(1).await.unwrap());
     assert_eq!((all.events, all.types["paid"], all.first.unwrap().0, all.last.unwrap().0), (2, 2, 2, 3));
     assert_eq!((first.events, first.next), (1, 2));
+}
+
+pub async fn streams_are_listed_and_their_snapshots_found(backend: impl Backend) {
+    let store = backend.open().await;
+    let add = async |stream: &str, id: &str| {
+        let mut webhook = webhook(stream, &format!("{stream} {id}"));
+        (webhook.content.terminal, webhook.content.snapshot) = (id == "end", id.starts_with("snapshot"));
+        store.ingest(webhook).await.unwrap();
+    };
+    let all = StreamQuery { visible: vec![Pattern::new("*")], limit: 10, ..Default::default() };
+    let list = async |query| {
+        let list = store.streams(query).await.unwrap();
+        list.streams.iter().map(|it| format!("{}#{} ", &it.stream[5..], it.seq)).collect::<String>()
+            + if list.more { "…" } else { "" }
+    };
+    for (stream, id) in [("a", "snapshot 1"), ("b1", "1"), ("a", "snapshot 2"), ("a", "3"), ("b2", "1")] {
+        add(stream, id).await;
+    }
+    assert_eq!(list(all.clone()).await, "a#3 b1#1 b2#1 ");
+    add("b1", "end").await;
+    assert_eq!(list(StreamQuery { closed: Some(false), ..all.clone() }).await, "a#3 b2#1 ");
+    assert_eq!(list(StreamQuery { prefix: "shop:b".into(), limit: 1, ..all.clone() }).await, "b1#2 …");
+    assert_eq!(
+        list(StreamQuery { after: "shop:a".into(), visible: vec![Pattern::new("*2")], ..all.clone() }).await,
+        "b2#1 "
+    );
+    assert_eq!(list(StreamQuery { idle_since: Some(jiff::Timestamp::UNIX_EPOCH), ..all }).await, "");
+    assert_eq!(
+        (store.latest_snapshot("shop:a".into()).await, store.latest_snapshot("shop:b1".into()).await),
+        (Ok(Some(2)), Ok(None))
+    );
 }
