@@ -92,7 +92,10 @@ impl Release {
         let done = client
             .call_and_print(request.json(&ReleaseOrder { skip_gap, deliver_aside, dismiss_aside }), show)
             .await?;
-        ensure!(done.affected > 0, "that stream has no such events; `onceward stuck` lists those that have");
+        ensure!(
+            done.affected > 0,
+            "no stream of that name has such events; `onceward stuck` gives the full names of those that have"
+        );
         Ok(())
     }
 }

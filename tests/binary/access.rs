@@ -6,14 +6,14 @@ use serde_json::json;
 
 use crate::support::{Answer, Folder, Gateway, Reader};
 
-const CONFIG: &str = "cors_origins = ['https://App.example.com/']\n[tokens.worker]\nsecret = 'workers-own'\nappend = 'job:*'\nread = 'job:*'";
+const CONFIG: &str = "cors_origins = ['https://App.example.com/']\n[tokens.worker]\nsecret = 'the-workers-own-secret'\nappend = 'job:*'\nread = 'job:*'";
 
 async fn as_worker(gateway: &Gateway, method: Method, path: &str, body: impl ToString) -> Answer {
     Answer::to(
         gateway
             .http
             .request(method, format!("{}{path}", gateway.url))
-            .bearer_auth("workers-own")
+            .bearer_auth("the-workers-own-secret")
             .body(body.to_string()),
     )
     .await
@@ -36,6 +36,8 @@ async fn a_scoped_token_reaches_its_own_streams_and_nothing_else() {
     let abandoned = as_worker(&gateway, Method::GET, "/v1/streams?open=true&idle=0s", "").await.ok();
     assert_eq!((&abandoned["streams"][0]["stream"], abandoned["streams"].get(1)), (&json!("job:1"), None));
     assert_eq!(gateway.get("/v1/streams?open=true&idle=1h").await.ok()["streams"], json!([]));
+
+    gateway.get("/v1/streams?stream_prefix=job:*").await.problem(400, "invalid_query");
 
     let both = json!({"streams": [{"stream": "job:2", "events": [event]}, {"stream": "wallet:1", "events": [event]}]});
     let posts = [
@@ -99,7 +101,7 @@ async fn changing_a_token_ends_its_subscriptions_and_voids_its_tickets() {
             .take();
     let request = || gateway.sse("/v1/streams/job:1/events").query(&[("ticket", &ticket)]);
     let reader = Reader::open(request()).await.unwrap();
-    gateway.folder.write("onceward.toml", CONFIG.replace("workers-own", "another"));
+    gateway.folder.write("onceward.toml", CONFIG.replace("the-workers-own-secret", "another-long-secret"));
     gateway.signal(Signal::HUP);
     assert!(reader.seqs().await.is_empty());
     Answer::to(request()).await.problem(401, "ticket_invalid");
@@ -125,4 +127,11 @@ async fn only_listed_origins_may_read_answers_refusals_included() {
         .run(&["check"])
         .await
         .says(2, "is not an origin");
+}
+
+#[tokio::test]
+async fn a_secret_that_is_short_or_the_admins_is_refused() {
+    let with = |secret| Folder::with_config(&CONFIG.replace("the-workers-own-secret", secret));
+    with("short").run(&["check"]).await.says(2, "can be guessed");
+    with("env:ONCEWARD_TOKEN").run(&["serve", "--listen", "127.0.0.1:0"]).await.says(2, "the admin token");
 }

@@ -56,7 +56,7 @@ async fn the_rust_client_tells_refusals_apart() {
 #[tokio::test]
 async fn the_javascript_client_keeps_its_promises() {
     let gateway = Gateway::start("").await;
-    Printed::by(&mut node("client.mjs", &[&gateway.url])).await.says(0, "pass 3");
+    Printed::by(&mut node("client.mjs", &[&gateway.url])).await.says(0, "pass 5");
 }
 
 #[tokio::test]

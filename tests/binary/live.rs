@@ -142,3 +142,29 @@ async fn a_plain_event_source_in_chromium_sees_exactly_one_to_n_across_restarts_
     assert_eq!(line().await, json!(Vec::from_iter(1..=51)).to_string());
     assert!(browser.wait().await.unwrap().success());
 }
+
+#[tokio::test]
+async fn a_reader_that_joins_while_snapshots_commit_starts_on_one() {
+    let gateway = Gateway::start("").await;
+    let append = async |n: u32| {
+        let events = json!([{"id": format!("a{n}"), "type": "a"}, {"id": n, "type": "s", "snapshot": true}]);
+        gateway.post(JOB, events).await.ok();
+    };
+    append(0).await;
+    for n in 1..150 {
+        let join = async |_| gateway.get(&format!("{JOB}?after=snapshot")).await.ok();
+        let ((), pages) = tokio::join!(append(n), join_all((0..4).map(join)));
+        assert!(pages.iter().all(|page| page["events"][0]["snapshot"] == true));
+    }
+}
+
+#[tokio::test]
+async fn a_crowd_whose_events_are_gathered_misses_none() {
+    let gateway = Gateway::start("").await;
+    let readers = join_all((0..300).map(|_| open(&gateway, JOB))).await;
+    for id in 1..=30 {
+        gateway.post(JOB, json!({"id": id, "type": "a", "terminal": id == 30})).await.ok();
+    }
+    let all = Vec::from_iter(1..=30);
+    assert!(join_all(readers.into_iter().map(Reader::seqs)).await.iter().all(|seqs| *seqs == all));
+}

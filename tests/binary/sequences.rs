@@ -37,7 +37,7 @@ async fn early_events_are_held_across_a_crash_listed_and_released() {
     assert_eq!(gateway.stuck("set_aside").await["event_id"], "shipped");
     gateway.run(&["release", "--stream", "shop:a", "--dismiss-aside"]).await.says(2, "Add --yes");
     gateway.run(&["release", "--stream", "shop:a", "--deliver-aside"]).await.says(0, "Released 1 event");
-    gateway.run(&["release", "--stream", "shop:a", "--skip-gap"]).await.says(1, "no such events");
+    gateway.run(&["release", "--stream", "shop:a", "--skip-gap"]).await.says(1, "has such events");
     let mut places: Vec<_> = handler.received(4).await[2..]
         .iter()
         .map(|it| format!("{} {}", it.header("onceward-stream"), it.header("onceward-seq")))

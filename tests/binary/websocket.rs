@@ -92,6 +92,7 @@ async fn a_bad_frame_gets_a_clear_refusal_and_the_socket_goes_on() {
             [&json!("error"), &json!(code), &frame["id"]]
         );
     }
+    assert_eq!(socket.ask(subscribe("taken", "job:1", 0)).await["op"], "subscribed");
     let own_ticket = json!({"op": "subscribe", "id": "b", "stream": "job:2", "ticket": gateway.ticket("job:2", "1s").await});
     assert_eq!(socket.ask(own_ticket).await["op"], "subscribed");
     assert_eq!(socket.next().await["code"], "ticket_expired");

@@ -77,3 +77,23 @@ test("a store starts at the snapshot, resumes when listened to again, and suits 
   assert.deepEqual([[...states], store.getSnapshot().status], [[0, 10, 15, 115], "closed"]);
   assert.equal(store.getSnapshot(), store.getSnapshot());
 });
+
+test("a ticket function that fails is retried, one that is refused ends it, and one that hangs obeys the signal", async () => {
+  await server.append("job:2", { type: "done", terminal: true });
+  const answers = [new Response("", { status: 502 }), new Response(await server.ticket(["job:2"]))];
+  const errors = [];
+  const onStatus = (_, error) => errors.push(error?.status);
+  const follow = (ticket, options) => seqs(new Onceward({ url, ticket }).subscribe("job:2", options));
+  assert.deepEqual([await follow(() => answers.shift(), { onStatus }), errors], [[1], [502, undefined]]);
+  await assert.rejects(
+    follow(() => new Response("", { status: 403 })),
+    { code: "no_ticket" },
+  );
+  assert.deepEqual(await follow(() => new Promise(() => {}), { signal: AbortSignal.timeout(20) }), []);
+});
+
+test("a misspelt guard is refused", async () => {
+  await assert.rejects(server.append("typo", { type: "a" }, { expected_seq: 5 }), /use expectedSeq/);
+  await assert.rejects(server.appendAll([{ stream: "typo", events: [], expected_seq: 5 }]), TypeError);
+  assert.equal(await server.head("typo"), undefined);
+});

@@ -1,4 +1,4 @@
-import { Http, OncewardError, streamPath } from "./http.js";
+import { Http, OncewardError, refuseUnknown, streamPath } from "./http.js";
 import { createStore } from "./store.js";
 import { subscribe } from "./subscribe.js";
 import type {
@@ -21,21 +21,26 @@ export class Onceward {
   }
 
   /** All of the events or none. Each gets an id before the first attempt, so a retry never stores it twice. */
-  append(
+  async append(
     stream: string,
     events: NewEvent | NewEvent[],
-    { expectedSeq, signal }: Abortable & { expectedSeq?: number } = {},
+    { expectedSeq, signal, ...rest }: Abortable & { expectedSeq?: number } = {},
   ): Promise<Appended[]> {
+    refuseUnknown(rest, "expectedSeq or signal");
     return this.appendAll([{ stream, events: [events].flat(), expectedSeq }], { signal });
   }
 
   /** Several streams in one commit. The answer is in the order of the request. */
-  async appendAll(appends: Append[], { signal }: Abortable = {}): Promise<Appended[]> {
-    const streams = appends.map(({ stream, events, expectedSeq }) => ({
-      stream,
-      expected_seq: expectedSeq,
-      events: events.map((event) => ({ ...event, id: event.id ?? randomId() })),
-    }));
+  async appendAll(appends: Append[], { signal, ...rest }: Abortable = {}): Promise<Appended[]> {
+    refuseUnknown(rest, "signal, and put expectedSeq in each append");
+    const streams = appends.map(({ stream, events, expectedSeq, ...rest }) => {
+      refuseUnknown(rest, "stream, events or expectedSeq");
+      return {
+        stream,
+        expected_seq: expectedSeq,
+        events: events.map((event) => ({ ...event, id: event.id ?? randomId() })),
+      };
+    });
     const answer = await this.#http.call<{ streams: { events: Appended[] }[] }>(
       { path: "append", body: { streams } },
       signal,

@@ -57,9 +57,22 @@ export class Attempt {
     if (outer?.aborted) this.end();
   }
 
-  async within<T>(promise: Promise<T>): Promise<T> {
-    const timer = setTimeout(this.end, this.silenceMs);
-    return promise.finally(() => clearTimeout(timer));
+  /** Ends with the attempt even if `promise` does not, as a user's ticket function may not. */
+  within<T>(promise: Promise<T>): Promise<T> {
+    return new Promise((resolve, reject) => {
+      const timer = setTimeout(this.end, this.silenceMs);
+      const done = (): void => {
+        clearTimeout(timer);
+        this.signal.removeEventListener("abort", abort);
+      };
+      const abort = (): void => {
+        done();
+        reject(this.signal.reason);
+      };
+      this.signal.addEventListener("abort", abort);
+      promise.then(resolve, reject).finally(done);
+      if (this.signal.aborted) abort();
+    });
   }
 
   readonly end = (): void => {
@@ -81,6 +94,22 @@ export function streamPath(stream: string): string {
   // A URL would drop these, and so name something else.
   if (/^\.{0,2}$/.test(stream)) throw new TypeError("a URL cannot name that stream; choose another name");
   return `streams/${encodeURIComponent(stream)}`;
+}
+
+/** A misspelt `expectedSeq` must not turn into an append with no guard. */
+export function refuseUnknown(rest: object, known: string): void {
+  const [name] = Object.keys(rest);
+  if (name) throw new TypeError(`there is no option ${name}; use ${known}`);
+}
+
+async function ticketIn(answer: string | Response): Promise<string> {
+  if (typeof answer === "string") return answer;
+  if (answer.ok) return (await answer.text()).trim();
+  throw new OncewardError(
+    `the request for a ticket was answered ${answer.status}`,
+    "no_ticket",
+    answer.status,
+  );
 }
 
 export class Http {
@@ -116,7 +145,8 @@ export class Http {
     const { url, token, ticket } = this.#options;
     const stream = call.stream ?? "";
     const kept = this.#tickets.get(stream);
-    const used = typeof ticket === "function" ? (kept ?? (await ticket(stream))) : ticket;
+    const used =
+      typeof ticket === "function" ? (kept ?? (await ticketIn(await ticket(stream, signal)))) : ticket;
     const pairs = Object.entries({ ...call.query, ticket: used }).filter(([, value]) => value !== undefined);
     const query = new URLSearchParams(pairs.map(([name, value]) => [name, String(value)]));
     const response = await (this.#options.fetch ?? fetch)(

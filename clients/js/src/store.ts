@@ -21,7 +21,7 @@ export function createStore<State, Data>(
       for (const listener of [...listeners]) listener();
     };
     try {
-      const onStatus = (status: View<State>["status"]): void => show({ status });
+      const onStatus = (status: View<State>["status"], error?: unknown): void => show({ status, error });
       for await (const event of subscribe({ after: view.seq || start, epoch, signal, onStatus })) {
         epoch = event.epoch;
         show({
@@ -46,7 +46,16 @@ export function createStore<State, Data>(
     getServerSnapshot: () => first,
     subscribe(onChange) {
       // Wrapped, so that one function may listen twice.
-      const listener = (): void => onChange();
+      const listener = (): void => {
+        try {
+          onChange();
+        } catch (error) {
+          // As with a DOM listener, it is uncaught, and the others go on.
+          queueMicrotask(() => {
+            throw error;
+          });
+        }
+      };
       listeners.add(listener);
       if (listeners.size === 1 && view.status !== "closed") {
         running = new AbortController();

@@ -14,6 +14,7 @@ export async function* subscribe<Data>(
   const sequencer = new Sequencer<StreamEvent<Data>>(after === "snapshot" ? 0 : Number(after));
   for (let failures = 0; !signal?.aborted; failures++) {
     const attempt = new Attempt(SILENCE_MS, signal);
+    let error: unknown;
     try {
       const query = { after: sequencer.seq || after, epoch };
       const response = await attempt.within(
@@ -38,11 +39,12 @@ export async function* subscribe<Data>(
       }
     } catch (cause) {
       if (!unreachable(cause).transient) throw cause;
+      error = cause;
     } finally {
       attempt.end();
     }
     if (signal?.aborted) return;
-    onStatus?.("reconnecting");
+    onStatus?.("reconnecting", error);
     await backOff(failures, signal);
   }
 }

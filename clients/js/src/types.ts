@@ -3,8 +3,11 @@ export interface Options {
   url: string;
   /** For servers. Never give one to a browser. */
   token?: string;
-  /** For browsers. A function is called again when its ticket has expired. */
-  ticket?: string | ((stream: string) => string | Promise<string>);
+  /**
+   * For browsers. A function is called again when its ticket has expired. It gives the ticket, or a response that holds
+   * it as text. A 4xx is a refusal; a 5xx or a throw is retried.
+   */
+  ticket?: string | ((stream: string, signal: AbortSignal) => string | Response | Promise<string | Response>);
   /** How long a call is retried while the server cannot be reached or is busy. The default is 30,000. */
   patienceMs?: number;
   fetch?: typeof fetch;
@@ -69,7 +72,7 @@ export interface SubscribeOptions extends Abortable {
   after?: number | "snapshot";
   /** The epoch that `after` is from. */
   epoch?: string;
-  onStatus?: (status: "live" | "reconnecting") => void;
+  onStatus?: (status: "live" | "reconnecting", error?: unknown) => void;
 }
 
 export interface View<State> {
@@ -77,6 +80,7 @@ export interface View<State> {
   /** `state` is the stream's as of this event. */
   seq: number;
   status: "connecting" | "live" | "reconnecting" | "closed" | "failed";
+  /** Why it has failed, or is reconnecting. */
   error?: unknown;
 }
 

@@ -84,9 +84,9 @@ impl Turn {
         match numbering {
             _ if self.is_closed => Placement::SetAside(AFTER_TERMINAL.into()),
             Numbering::ByArrival => Placement::Next,
-            Numbering::Missing => {
-                Placement::SetAside("it has no whole number from 1 up where `sequence` points".into())
-            }
+            Numbering::Missing => Placement::SetAside(
+                "where `sequence` points it has no whole number from 1 up, or one that is too large".into(),
+            ),
             Numbering::Given(number) if number < self.number || is_taken => {
                 Placement::SetAside(format!("its number, {number}, is another event's or was skipped"))
             }

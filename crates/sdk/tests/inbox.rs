@@ -29,6 +29,24 @@ fn only_a_genuine_request_gives_an_id_and_an_unsigned_header_cannot_change_it() 
 }
 
 #[test]
+fn appended_events_with_one_id_in_two_streams_are_two_events() {
+    let stripe = SCHEMES.iter().find(|scheme| scheme.name == "stripe").unwrap();
+    let ids = ["a:1", "a:2", "a:1"].map(|stream| {
+        let (body, mut headers) =
+            (format!(r#"{{"source":"api","stream":"{stream}","id":"paid"}}"#), HeaderMap::new());
+        let message = Message {
+            id: "",
+            kind: "",
+            timestamp: jiff::Timestamp::now().as_second(),
+            body: body.as_bytes(),
+        };
+        Keys::new(stripe, [SECRET]).unwrap().sign(&message, &mut headers);
+        Inbox::new("a", stripe, [SECRET]).unwrap().verify(&headers, body.as_bytes()).unwrap().id
+    });
+    assert!(ids[0] != ids[1] && ids[0] == ids[2]);
+}
+
+#[test]
 fn on_sqlite_one_of_many_copies_takes_effect_and_a_failed_one_leaves_nothing() {
     let folder = tempfile::tempdir().unwrap();
     let open = || Connection::open(folder.path().join("app.db")).unwrap();

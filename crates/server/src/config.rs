@@ -168,6 +168,14 @@ impl Config {
         Ok(Self { locations, sources, destinations, guards, alerts, tokens, cors_origins, file, sections })
     }
 
+    /// One secret for both would lock the admin out.
+    pub(crate) fn check_tokens_against(&self, admin_token: &str) -> Result<(), ConfigError> {
+        let mut tokens = self.sections.tokens.keys().zip(&self.tokens);
+        tokens.find(|(_, token)| token.secret == admin_token).map_or(Ok(()), |(name, _)| {
+            Err(self.file.error(name.span(), "this token's secret is the admin token; give it its own"))
+        })
+    }
+
     /// Points at a destination's section.
     pub(crate) fn error_at_destination(&self, name: &str, message: String) -> ConfigError {
         let section = self.sections.destinations.keys().find(|key| key.get_ref() == name);

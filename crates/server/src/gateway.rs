@@ -146,6 +146,7 @@ impl Gateway {
     }
 
     async fn apply(&mut self, mut config: Config) -> Result<(), GatewayError> {
+        config.check_tokens_against(&self.admin_token)?;
         let targets: Vec<_> =
             config.destinations.iter().map(|it| (it.name.clone(), it.target.origin.clone())).collect();
         let secret_file = self.locations.store.with_extension("alerts.secret");

@@ -1,9 +1,9 @@
 //! Following one stream over SSE.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{collections::VecDeque, pin::Pin, time::Duration};
 
 use reqwest::{Method, Response, StatusCode, header};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::{
     Client, Error, Event, Mark, Sequencer,
@@ -12,6 +12,8 @@ use super::{
 
 /// Three of the server's heartbeats.
 const SILENCE: Duration = Duration::from_secs(45);
+
+type Connecting = Pin<Box<dyn Future<Output = Result<Response, Error>> + Send>>;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum After {
@@ -33,6 +35,10 @@ pub struct Subscription {
     due: VecDeque<Event>,
     /// The last that was handed out.
     seq: u64,
+    /// The attempt and the times are kept here, since a `select!` may drop `next` at any moment.
+    connecting: Option<Connecting>,
+    retry_at: Instant,
+    heard_at: Instant,
     connection: Option<Response>,
     /// The start of a line.
     unread: Vec<u8>,
@@ -52,6 +58,9 @@ impl Subscription {
             sequencer: Sequencer::after(seq),
             due,
             seq,
+            connecting: None,
+            retry_at: Instant::now(),
+            heard_at: Instant::now(),
             connection,
             unread,
             failures,
@@ -67,19 +76,23 @@ impl Subscription {
     pub async fn next(&mut self) -> Result<Option<Event>, Error> {
         loop {
             if let Some(event) = self.due.pop_front() {
-                self.seq = event.seq;
+                (self.seq, self.heard_at) = (event.seq, Instant::now());
                 return Ok(Some(event));
             }
             if self.sequencer.is_closed() {
                 self.connection = None;
                 return Ok(None);
             }
-            match timeout(SILENCE, self.receive()).await {
-                Ok(Ok(true)) => {}
+            if self.connection.is_none() && self.connecting.is_none() {
+                sleep_until(self.retry_at).await;
+                (self.connecting, self.heard_at) = (Some(self.connect()?), Instant::now());
+            }
+            match timeout_at(self.heard_at + SILENCE, self.receive()).await {
+                Ok(Ok(true)) => self.heard_at = Instant::now(),
                 Ok(Ok(false)) => return Ok(None),
                 Err(_) | Ok(Err(Error::Unreachable(_))) => {
-                    (self.connection, self.failures) = (None, self.failures + 1);
-                    sleep(backoff(self.failures - 1)).await;
+                    self.retry_at = Instant::now() + backoff(self.failures);
+                    (self.connecting, self.connection, self.failures) = (None, None, self.failures + 1);
                 }
                 Ok(Err(error)) => return Err(error),
             }
@@ -88,7 +101,13 @@ impl Subscription {
 
     /// Says whether the stream goes on.
     async fn receive(&mut self) -> Result<bool, Error> {
-        let Some(connection) = &mut self.connection else { return self.connect().await };
+        if let Some(connecting) = &mut self.connecting {
+            let response = connecting.await;
+            self.connecting = None;
+            self.connection = Some(response?).filter(|response| response.status() != StatusCode::NO_CONTENT);
+            return Ok(self.connection.is_some());
+        }
+        let Some(connection) = &mut self.connection else { return Ok(true) };
         let bytes =
             connection.chunk().await?.ok_or_else(|| Error::Unreachable("the connection ended".into()))?;
         self.unread.extend(&bytes);
@@ -102,7 +121,7 @@ impl Subscription {
         }
     }
 
-    async fn connect(&mut self) -> Result<bool, Error> {
+    fn connect(&mut self) -> Result<Connecting, Error> {
         let after = match self.sequencer.seq() {
             0 if self.wants_snapshot => "snapshot".into(),
             seq => seq.to_string(),
@@ -112,9 +131,7 @@ impl Subscription {
             .query(&[("after", Some(&after)), ("epoch", self.epoch.as_ref())])
             .header(header::ACCEPT, "text/event-stream");
         self.unread.clear();
-        self.connection =
-            Some(send(request).await?).filter(|response| response.status() != StatusCode::NO_CONTENT);
-        Ok(self.connection.is_some())
+        Ok(Box::pin(send(request)))
     }
 
     fn take(&mut self, line: &str) -> Result<(), Error> {

@@ -64,17 +64,13 @@ impl Inbox {
         Self { tolerance, ..self }
     }
 
-    /// `body` must be the bytes as they arrived. The id is the scheme's own, which is the one that it signs.
+    /// `body` must be the bytes as they arrived. The id is the scheme's own; GitHub's is not signed.
     pub fn verify(&self, headers: &HeaderMap, body: &[u8]) -> Result<Delivery<'_>, Refusal> {
         self.keys.verify(headers, body, Timestamp::now().as_second(), self.tolerance)?;
         let id = self.keys.scheme().conventions.id.iter().find_map(|place| {
             let id = match place.strip_prefix("header:") {
                 Some(name) => headers.get(name)?.to_str().ok()?.to_owned(),
-                None => serde_json::from_slice::<serde_json::Value>(body)
-                    .ok()?
-                    .pointer(place)?
-                    .as_str()?
-                    .to_owned(),
+                None => id_in_body(body, place)?,
             };
             Some(id).filter(|id| !id.is_empty())
         });
@@ -84,8 +80,19 @@ impl Inbox {
         Ok(self.trusting(id.ok_or_else(no_id)?))
     }
 
-    /// For an event that came some other way, such as from a subscription or a broker.
+    /// For an event that came some other way. An appended event's id is unique only within its stream, so for one
+    /// from a subscription give its stream and seq together.
     pub fn trusting(&self, id: impl Into<String>) -> Delivery<'_> {
         Delivery { inbox: &self.name, id: id.into() }
     }
+}
+
+/// An appended event's id is unique only within its stream.
+fn id_in_body(body: &[u8], pointer: &str) -> Option<String> {
+    let event: serde_json::Value = serde_json::from_slice(body).ok()?;
+    let id = event.pointer(pointer)?.as_str()?;
+    Some(match event["stream"].as_str().filter(|_| event["source"] == "api") {
+        Some(stream) => serde_json::json!([stream, id]).to_string(),
+        None => id.to_owned(),
+    })
 }

@@ -4,6 +4,8 @@ use onceward_config::{ConfigError, File, List, Text, parse_http_url};
 use onceward_core::Pattern;
 use serde::Deserialize;
 
+const MIN_SECRET_BYTES: usize = 16;
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct TokenConfig {
@@ -17,7 +19,7 @@ pub(crate) struct TokenConfig {
 #[derive(PartialEq, Eq)]
 pub struct Scope {
     pub name: String,
-    pub(super) secret: String,
+    pub(crate) secret: String,
     pub(super) read: Vec<Pattern>,
     pub(super) append: Vec<Pattern>,
 }
@@ -25,7 +27,10 @@ pub struct Scope {
 impl TokenConfig {
     pub fn build(&self, name: &str, earlier: &[Scope], file: &File) -> Result<Scope, ConfigError> {
         let secret = file.check(&self.secret, |text| match file.resolve(text)? {
-            secret if secret.is_empty() || !secret.bytes().all(|byte| byte.is_ascii_graphic()) => {
+            secret if secret.len() < MIN_SECRET_BYTES => {
+                Err(format!("a secret under {MIN_SECRET_BYTES} characters can be guessed; make one with: openssl rand -hex 32"))
+            }
+            secret if !secret.bytes().all(|byte| byte.is_ascii_graphic()) => {
                 Err("a header cannot carry this secret; make one with: openssl rand -hex 32".to_owned())
             }
             secret if earlier.iter().any(|other| other.secret == secret) => {

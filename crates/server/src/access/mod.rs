@@ -25,7 +25,6 @@ pub(crate) struct Token {
     pub revoked: CancellationToken,
 }
 
-/// The admin token comes last, so that a scoped one with the same secret gains nothing.
 #[derive(Default)]
 pub(crate) struct Tokens(Vec<Arc<Token>>);
 
@@ -88,7 +87,12 @@ impl Grant {
         // The token may have been narrowed since it made the ticket.
         let is_allowed =
             [self.readable(), &self.token.scope.read].iter().all(|patterns| covers(patterns, streams));
-        self.check(is_allowed, || format!("read {streams:?}"), "add that to its `read`")
+        let mend = match (streams.ends_with('*'), &self.ticket) {
+            (true, _) => "keep to the streams in its `read`, for the log with a stream_prefix",
+            (false, Some(_)) => "ask for a ticket that names it",
+            (false, None) => "add that to its `read`",
+        };
+        self.check(is_allowed, || format!("read {streams:?}"), mend)
     }
 
     pub fn must_append(&self, stream: &str) -> Result<(), Problem> {

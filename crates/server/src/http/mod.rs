@@ -81,7 +81,7 @@ async fn identify(State(app): Shared, mut request: Request, next: Next) -> Resul
     let refuse = |detail| Problem::new(StatusCode::UNAUTHORIZED, "unauthorized", detail);
     let grant = match (secret, ticket) {
         (Some(secret), _) => app.live.load().tokens.grant(secret).ok_or_else(|| {
-            refuse("the token is wrong; the admin token is ONCEWARD_TOKEN, or is in the .token file beside the store")
+            refuse("the token is wrong; the admin token is ONCEWARD_TOKEN, or is in the .token file beside the store, and a ticket goes in ?ticket=")
         }),
         (None, Some(_)) if !request.method().is_safe() => {
             return Err(Problem::new(StatusCode::FORBIDDEN, "forbidden", "a ticket only reads; use a token"));

@@ -80,6 +80,7 @@ impl Read {
 
     fn log_filter(&self, app: &App, grant: &Grant) -> Result<Filter, Problem> {
         let (mut filter, live) = (self.filter(), app.live.load_full());
+        check_prefix(&filter.stream_prefix)?;
         grant.must_read(&format!("{}*", filter.stream_prefix))?;
         if let Some(unknown) =
             filter.sources.iter().find(|&name| name != API_SOURCE && !live.owners.contains(name))
@@ -110,11 +111,8 @@ impl Read {
             return Err(invalid_query("a stream is read whole; the filters belong to /v1/events"));
         }
         let wants_snapshot = self.after.as_deref() == Some("snapshot");
-        let snapshot = if wants_snapshot {
-            Some(app.store.latest_snapshot(stream.clone()).await?.unwrap_or(1))
-        } else {
-            None
-        };
+        let snapshot =
+            if wants_snapshot { Some(readable_snapshot(app, &stream).await?.unwrap_or(1)) } else { None };
         let (last, is_closed) =
             app.store.stream_head(stream.clone()).await?.map_or((0, false), |head| (head.seq, head.closed));
         Ok(Start { scope: Scope::Stream(stream), after: self.cursor(app, last, snapshot)?, last, is_closed })
@@ -126,7 +124,7 @@ impl Read {
             text.rsplit_once(':').map_or((None, text), |(epoch, number)| (Some(epoch), number));
         let after = snapshot.map(|seq| seq - 1).or(number.parse().ok()).ok_or_else(|| {
             invalid_query(
-                "after: give a number from 0, an id that the server sent, or for a stream `snapshot`",
+                "as `after` or Last-Event-ID, give a number from 0, an id that the server sent, or for a stream `snapshot`",
             )
         })?;
         if own_epoch.into_iter().chain(self.epoch.as_deref()).any(|theirs| theirs != epoch) {
@@ -136,12 +134,25 @@ impl Read {
         }
         if after > last {
             let detail = format!(
-                "`after` is {after}, and the last event is {last}; the cursor is from another store or stream"
+                "the cursor (`after` or Last-Event-ID) is {after}, and the last event is {last}; it is from another store or stream"
             );
             return Err(Problem::new(StatusCode::CONFLICT, "cursor_ahead", detail).with("last", last));
         }
         Ok(after)
     }
+}
+
+/// The latest snapshot is found as soon as it commits, a moment before readers can see it.
+async fn readable_snapshot(app: &App, stream: &Arc<str>) -> Result<Option<u64>, Problem> {
+    let Some(seq) = app.store.latest_snapshot(stream.clone()).await? else { return Ok(None) };
+    let mut cursor = Cursor::new(app.store.clone(), Scope::Stream(stream.clone()), seq - 1);
+    cursor.next(Limit { events: 1, bytes: MAX_PAGE_BYTES }).await?;
+    Ok(Some(seq))
+}
+
+pub(super) fn check_prefix(prefix: &str) -> Result<(), Problem> {
+    let mend = "stream_prefix is plain text, not a pattern; leave the * out";
+    if prefix.ends_with('*') { Err(invalid_query(mend)) } else { Ok(()) }
 }
 
 pub(super) async fn log(

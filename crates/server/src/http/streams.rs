@@ -66,6 +66,7 @@ pub(super) async fn list(
     Extension(grant): Extension<Grant>,
     Parameters(which): Parameters<Which>,
 ) -> Result<Json<StreamList>, Problem> {
+    super::reads::check_prefix(&which.stream_prefix)?;
     let idle = which
         .idle
         .as_deref()
@@ -99,8 +100,10 @@ pub(super) async fn ticket(
         .as_deref()
         .map_or(Ok(DEFAULT_TTL), parse_duration)
         .map_err(|cause| invalid(&format!("ttl: {cause}")))?;
-    if ttl.is_zero() || ttl > MAX_TTL || order.read.is_empty() {
-        return Err(invalid("name at least one stream in `read`, and give a `ttl` of up to 7d"));
+    if ttl.is_zero() || ttl > MAX_TTL {
+        return Err(invalid("give a `ttl` from 1s to 7d"));
+    } else if order.read.is_empty() {
+        return Err(invalid("name at least one stream in `read`"));
     }
     let expires = later(Timestamp::now(), ttl);
     let ticket = app.tickets.issue(&grant, order.read, expires)?;

@@ -6,14 +6,17 @@
 use std::{
     collections::HashMap,
     sync::{Arc, Weak},
+    time::Duration,
 };
 
 use lru::LruCache;
+use onceward_core::Page;
 use onceward_store::{Cursor, Limit, Scope, Store, StoreError};
 use parking_lot::Mutex;
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore, SetOnce},
     task::AbortHandle,
+    time::{Instant, sleep_until},
 };
 
 use super::chunk::Chunk;
@@ -21,7 +24,11 @@ use crate::http::Problem;
 
 const CHUNK: Limit = Limit { events: 256, bytes: 256 << 10 };
 const KEPT_BYTES: usize = 32 << 20;
-const MAX_SUBSCRIPTIONS: u64 = 200_000;
+const MAX_SUBSCRIPTIONS: usize = 200_000;
+/// Twice what a write to a socket costs, so that a crowd leaves half of the time to those who append.
+const PAUSE_PER_READER: Duration = Duration::from_micros(10);
+/// Fewer readers than this would pause for less than a timer can measure.
+const CROWD: u32 = 100;
 
 /// What is read, in words, and from where.
 type Key = (Arc<str>, u64);
@@ -29,8 +36,8 @@ type Key = (Arc<str>, u64);
 pub(crate) struct Broadcast {
     store: Arc<dyn Store>,
     shelf: Mutex<Shelf>,
-    places: Arc<Semaphore>,
-    all_places: usize,
+    sockets: Arc<Semaphore>,
+    subscriptions: Arc<Semaphore>,
 }
 
 struct Shelf {
@@ -51,6 +58,19 @@ pub(super) struct Coming {
 pub(super) enum Next {
     Ready(Arc<Chunk>),
     Coming(Arc<Coming>),
+}
+
+impl Shelf {
+    fn keep(&mut self, key: Key, chunk: Arc<Chunk>) {
+        let weight = |(key, chunk): (Key, Arc<Chunk>)| key.0.len() + chunk.weight;
+        self.bytes += weight((key.clone(), chunk.clone()));
+        self.bytes -= self.ready.push(key, chunk).map_or(0, weight);
+        while self.bytes > KEPT_BYTES
+            && let Some(oldest) = self.ready.pop_lru()
+        {
+            self.bytes -= weight(oldest);
+        }
+    }
 }
 
 impl Next {
@@ -78,27 +98,32 @@ impl Drop for Coming {
 impl Broadcast {
     /// Subscribers get three quarters of the `open_files` at most, so that they cannot keep webhooks out.
     pub fn new(store: Arc<dyn Store>, open_files: u64) -> Arc<Self> {
-        let all_places = (open_files / 4 * 3).min(MAX_SUBSCRIPTIONS) as usize;
+        let sockets = Arc::new(Semaphore::new((open_files / 4 * 3).min(MAX_SUBSCRIPTIONS as u64) as usize));
         let shelf = Mutex::new(Shelf { ready: LruCache::unbounded(), bytes: 0, coming: HashMap::new() });
-        Arc::new(Self { store, shelf, places: Arc::new(Semaphore::new(all_places)), all_places })
+        Arc::new(Self { store, shelf, sockets, subscriptions: Arc::new(Semaphore::new(MAX_SUBSCRIPTIONS)) })
     }
 
     pub fn subscriptions(&self) -> usize {
-        self.all_places - self.places.available_permits()
+        MAX_SUBSCRIPTIONS - self.subscriptions.available_permits()
     }
 
     pub(super) fn epoch(&self) -> &str {
         self.store.epoch()
     }
 
-    pub(super) fn place(&self) -> Result<OwnedSemaphorePermit, Problem> {
-        let full = || {
-            format!(
-                "there are {} subscribers; try again, or raise the server's limit on open files",
-                self.all_places
+    pub(super) fn place_for_socket(&self) -> Result<OwnedSemaphorePermit, Problem> {
+        let full = "there are too many subscribers; try again, or raise the server's limit on open files";
+        self.sockets.clone().try_acquire_owned().map_err(|_| Problem::unavailable("overloaded", full))
+    }
+
+    pub(super) fn place_for_subscription(&self) -> Result<OwnedSemaphorePermit, Problem> {
+        let full = |_| {
+            Problem::unavailable(
+                "overloaded",
+                format!("there are {MAX_SUBSCRIPTIONS} subscriptions; try again"),
             )
         };
-        self.places.clone().try_acquire_owned().map_err(|_| Problem::unavailable("overloaded", full()))
+        self.subscriptions.clone().try_acquire_owned().map_err(full)
     }
 
     pub(super) fn after(self: &Arc<Self>, topic: &Arc<str>, scope: &Scope, after: u64) -> Next {
@@ -122,20 +147,44 @@ impl Broadcast {
         scope: Scope,
         slot: Arc<SetOnce<Result<Arc<Chunk>, StoreError>>>,
     ) {
-        let page = Cursor::new(self.store.clone(), scope.clone(), key.1).next(CHUNK).await;
-        let chunk = page.map(|page| Arc::new(Chunk::new(&page, &scope, self.epoch())));
+        let chunk =
+            self.read(&key, &scope).await.map(|page| Arc::new(Chunk::new(page, &scope, self.epoch())));
         let mut shelf = self.shelf.lock();
         shelf.coming.remove(&key);
         if let Ok(chunk) = &chunk {
-            shelf.bytes += chunk.weight();
-            shelf.bytes -= shelf.ready.put(key, chunk.clone()).map_or(0, |twin| twin.weight());
-        }
-        while shelf.bytes > KEPT_BYTES
-            && let Some((_, oldest)) = shelf.ready.pop_lru()
-        {
-            shelf.bytes -= oldest.weight();
+            shelf.keep(key, chunk.clone());
         }
         drop(shelf);
         _ = slot.set(chunk);
+    }
+
+    /// Events that come faster than a crowd can be written to are gathered, and go out in one write for each reader.
+    async fn read(&self, key: &Key, scope: &Scope) -> Result<Page, StoreError> {
+        let next_page = async || Cursor::new(self.store.clone(), scope.clone(), key.1).next(CHUNK).await;
+        let asked = Instant::now();
+        let page = next_page().await?;
+        let readers = self.shelf.lock().coming.get(key).map_or(0, Weak::strong_count) as u32;
+        let due = asked + PAUSE_PER_READER * readers;
+        if readers < CROWD || page.more || due <= Instant::now() {
+            return Ok(page);
+        }
+        sleep_until(due).await;
+        next_page().await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn long_filters_count_against_the_shelf_even_when_their_chunks_are_empty() {
+        let mut shelf = Shelf { ready: LruCache::unbounded(), bytes: 0, coming: HashMap::new() };
+        let (topic, scope) = (Arc::<str>::from("x".repeat(1 << 20)), Scope::Stream("a".into()));
+        for after in 0..100 {
+            let page = Page { events: Vec::new(), next: after, more: false };
+            shelf.keep((topic.clone(), after), Arc::new(Chunk::new(page, &scope, "")));
+        }
+        assert_eq!(shelf.ready.len(), 31);
     }
 }

@@ -64,7 +64,11 @@ pub(crate) fn respond(app: &App, grant: &Grant, start: Start, version: Version) 
         ("x-accel-buffering", "no"),
         ("connection", "close"),
     ];
-    let takeover = Takeover::by(move |socket| serve(socket, subscription, grant, is_chunked));
+    let place = app.broadcast.place_for_socket()?;
+    let takeover = Takeover::by(async move |socket| {
+        let _place = place;
+        serve(socket, subscription, grant, is_chunked).await
+    });
     let mut response = (headers, Extension(takeover)).into_response();
     response
         .headers_mut()
@@ -117,6 +121,10 @@ impl Writer<'_> {
 
     /// Writes `first` and what follows it in memory. Says whether that closes the stream.
     async fn chunks(&mut self, first: Arc<Chunk>, subscription: &mut Subscription) -> io::Result<bool> {
+        if first.more {
+            // The task that reads ahead is queued behind this one.
+            tokio::task::yield_now().await;
+        }
         let (mut bytes, mut closes, mut chunks) =
             (first.sse(self.is_chunked).len(), first.closes, vec![first]);
         while !closes

@@ -34,7 +34,7 @@ impl Subscription {
             scope,
             after,
             next: None,
-            _place: app.broadcast.place()?,
+            _place: app.broadcast.place_for_subscription()?,
         })
     }
 

@@ -90,7 +90,7 @@ pub(crate) async fn upgrade(
         let detail = "this route takes a WebSocket; behind a proxy, have it pass the Upgrade and Connection headers on";
         Problem::new(StatusCode::UPGRADE_REQUIRED, "upgrade_required", detail).with_header(header::UPGRADE, "websocket")
     })?;
-    let place = app.broadcast.place()?;
+    let place = app.broadcast.place_for_socket()?;
     let takeover = Takeover::by(async move |socket| {
         let config = WebSocketConfig::default().read_buffer_size(1024).write_buffer_size(0);
         let config = config.max_message_size(Some(MAX_FRAME_BYTES)).max_frame_size(Some(MAX_FRAME_BYTES));
@@ -112,12 +112,12 @@ impl Session {
             (pin!(end_of(&self.grant)), interval_at(Instant::now() + HEARTBEAT, HEARTBEAT));
         let (code, problem) = loop {
             tokio::select! {
-                biased;
                 problem = &mut end => break (CloseCode::Away, problem),
                 message = self.socket.next() => match message {
                     Some(Ok(message @ (Message::Text(_) | Message::Binary(_)))) => self.obey(&message.into_data()).await?,
                     Some(Ok(_)) => {}
                     None | Some(Err(tungstenite::Error::Io(_))) => return Ok(()),
+                    Some(Err(error @ tungstenite::Error::Capacity(_))) => break (CloseCode::Size, malformed(error)),
                     Some(Err(error)) => break (CloseCode::Protocol, malformed(error)),
                 },
                 _ = heartbeats.tick() => self.socket.send(Message::Ping(Default::default())).await?,
@@ -155,7 +155,9 @@ impl Session {
         if self.active.contains_key(&id) || id.len() > MAX_ID_BYTES {
             return Err(Problem::bad_request(
                 "invalid_frame",
-                format!("the id is in use, or over {MAX_ID_BYTES} bytes; choose another"),
+                format!(
+                    "the id is in use, or over {MAX_ID_BYTES} bytes; give each subscription a short one of its own"
+                ),
             ));
         } else if self.active.len() >= MAX_SUBSCRIPTIONS {
             return Err(Problem::unavailable(
@@ -190,9 +192,6 @@ impl Session {
     }
 
     async fn forward(&mut self, id: &str, update: Result<Arc<Chunk>, Problem>) -> tungstenite::Result<()> {
-        if !update.as_ref().is_ok_and(|chunk| !chunk.closes) {
-            self.end(id);
-        }
         let chunk = match update {
             Ok(chunk) => chunk,
             Err(problem) => return self.refuse(Some(id), problem).await,
@@ -202,14 +201,22 @@ impl Session {
             let frame = [start.as_bytes(), &chunk.objects().collect::<Vec<_>>().join(&b','), b"]}"].concat();
             self.socket.send(Message::Text(frame.try_into()?)).await?;
         }
-        if chunk.closes { self.send(json!({"op": "closed", "id": id})).await } else { Ok(()) }
+        if chunk.closes {
+            self.end(id);
+            self.send(json!({"op": "closed", "id": id})).await?;
+        }
+        Ok(())
     }
 
     fn end(&mut self, id: &str) {
         self.active.remove(id).iter().for_each(AbortHandle::abort);
     }
 
+    /// Whatever had that id is over, so that an error always means the same to the client.
     async fn refuse(&mut self, id: Option<&str>, problem: Problem) -> tungstenite::Result<()> {
+        if let Some(id) = id {
+            self.end(id);
+        }
         self.send(problem.with("op", "error").with("id", id).into_json()).await
     }
 
