@@ -9,11 +9,9 @@ mod live;
 mod load;
 mod outages;
 mod peer;
-mod projections;
 mod report;
 mod server;
 mod sink;
-mod textbook;
 mod webhooks;
 mod workload;
 
@@ -65,6 +63,5 @@ fn main() {
         outages::run(&options).await;
         guards::run(&options).await;
         live::run(&options).await;
-        projections::run(&options).await;
     });
 }

@@ -12,7 +12,6 @@ mod lab;
 mod lifecycle;
 mod live;
 mod monitoring;
-mod projections;
 mod providers;
 mod replays;
 mod sequences;
