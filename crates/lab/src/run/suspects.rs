@@ -43,10 +43,10 @@ impl Run<'_> {
         let stands = |it: &&Mismatch| fails(self.root(it.trial).index, it.effect);
         let (unavoidable, mut rest): (Vec<_>, Vec<_>) =
             all.iter().filter(stands).cloned().partition(|it| self.is_unavoidable(it, &all));
-        // Steps that are no race, and show it only at times, may owe that to something else, such as the time that they took.
+        // A restart that shows it only at times may owe that to the time that it took.
         let is_fluke = |it: &Mismatch| {
             let (trial, tries) = (&self.trials[it.trial], || self.tries(&self.trials[it.trial].schedule));
-            !trial.has(Trait::Race)
+            trial.has(Trait::Restart)
                 && tries().count() >= TRIES
                 && tries().any(|other| !fails(other.index, it.effect))
         };
