@@ -24,6 +24,7 @@ use std::time::Duration;
 
 use http::HeaderMap;
 use jiff::Timestamp;
+use onceward_core::API_SOURCE;
 pub use onceward_signature::{BadKey, Refusal, Scheme};
 use onceward_signature::{DEFAULT_TOLERANCE, Keys};
 
@@ -91,7 +92,7 @@ impl Inbox {
 fn id_in_body(body: &[u8], pointer: &str) -> Option<String> {
     let event: serde_json::Value = serde_json::from_slice(body).ok()?;
     let id = event.pointer(pointer)?.as_str()?;
-    Some(match event["stream"].as_str().filter(|_| event["source"] == "api") {
+    Some(match event["stream"].as_str().filter(|_| event["source"] == API_SOURCE) {
         Some(stream) => serde_json::json!([stream, id]).to_string(),
         None => id.to_owned(),
     })
