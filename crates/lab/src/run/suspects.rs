@@ -64,7 +64,9 @@ impl Run<'_> {
             let (trial, is_mixed) =
                 (&self.trials[mismatch.trial], self.root(mismatch.trial).role == Role::Mixture);
             let kind = kind(trial, &mismatch, &judge);
-            let faults = trial.schedule.implied_traits(&judge.lab.story.cast);
+            let mut faults = trial.schedule.implied_traits(&judge.lab.story.cast);
+            // A mixture takes time, so what a wait is known to bring about may show in it too.
+            faults.insert(Trait::Wait);
             let explains = |known: &&mut Suspect| {
                 let mut shown_in = known.also.iter().chain([&known.proof.trial]);
                 known.proof.effect == mismatch.effect
