@@ -10,7 +10,7 @@ mod signals;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use commands::{breakers, configure, lab, mend, replay, send, serve, status, stuck, tail};
+use commands::{breakers, configure, lab, mend, rebuild, replay, send, serve, status, stuck, tail};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -43,9 +43,9 @@ enum Command {
     Trace(status::Trace),
     /// List what waits, why, and the command that releases it
     Stuck(client::Remote),
-    /// Try failing streams again now, with a fresh retry schedule
+    /// Try failing streams again now, with a fresh retry schedule; or a failed projection
     Retry(mend::Streams),
-    /// Give up the event that a stream is stuck at, so that the stream goes on
+    /// Give up the event that a stream or a projection is stuck at, so that it goes on
     Skip(mend::Skip),
     /// Let a stream go on past a gap, or deal with its set-aside events
     Release(mend::Release),
@@ -59,6 +59,8 @@ enum Command {
     Replay(replay::Start),
     /// List replays, or cancel one
     Replays(replay::List),
+    /// Build a projection again from the log, while the old one goes on answering
+    Rebuild(rebuild::Rebuild),
     /// Show each circuit breaker and its latest changes
     Breakers(client::Remote),
     /// Open or close a circuit breaker by hand
@@ -75,7 +77,7 @@ async fn main() -> ExitCode {
         Command::Send(send) => send.run().await,
         Command::Lab(lab) => lab.run().await,
         Command::Init(init) => init.run(),
-        Command::Check(check) => check.run(),
+        Command::Check(check) => check.run().await,
         Command::Status(remote) => status::status(&remote).await,
         Command::Tail(tail) => tail.run().await,
         Command::Trace(trace) => trace.run().await,
@@ -88,6 +90,7 @@ async fn main() -> ExitCode {
         Command::DeadLetters(list) => list.run().await,
         Command::Replay(start) => start.run().await,
         Command::Replays(list) => list.run().await,
+        Command::Rebuild(rebuild) => rebuild.run().await,
         Command::Breakers(remote) => breakers::list(&remote).await,
         Command::Breaker(force) => force.run().await,
         Command::Forget(forget) => forget.run().await,

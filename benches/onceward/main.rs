@@ -9,9 +9,11 @@ mod live;
 mod load;
 mod outages;
 mod peer;
+mod projections;
 mod report;
 mod server;
 mod sink;
+mod textbook;
 mod webhooks;
 mod workload;
 
@@ -63,5 +65,6 @@ fn main() {
         outages::run(&options).await;
         guards::run(&options).await;
         live::run(&options).await;
+        projections::run(&options).await;
     });
 }

@@ -4,43 +4,22 @@
 //
 // It runs its own gateway on throwaway data, and prints the page's address.
 
-import { type ChildProcess, fork, spawn } from "node:child_process";
+import { type ChildProcess, fork } from "node:child_process";
 import { randomUUID } from "node:crypto";
-import { mkdtempSync, readFileSync, rmSync } from "node:fs";
+import { readFileSync } from "node:fs";
 import { createServer, type IncomingMessage, type ServerResponse } from "node:http";
 import type { AddressInfo } from "node:net";
-import { tmpdir } from "node:os";
-import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
-import { Onceward, OncewardError } from "onceward";
+import { OncewardError } from "onceward";
+import { startGateway } from "../gateway.ts";
 import { relayBadly } from "./network.ts";
 
-const folder = mkdtempSync(`${tmpdir()}/onceward-jobs-`);
-const env = {
-  ...process.env,
-  PORT: "",
-  WORKER_TOKEN: randomUUID(),
-  ONCEWARD_LOG_FORMAT: "json",
-  ONCEWARD_URL: "",
-};
-const gateway = spawn(process.argv[2] ?? "onceward", ["serve", "--store", `${folder}/jobs.db`], { env });
-gateway.on("error", ({ message }) => {
-  console.error(`${message}; install onceward, or give its path`);
-  process.exit(2);
-});
+const { url, token, onceward } = await startGateway("WORKER_TOKEN");
+const env = { ...process.env, ONCEWARD_URL: url, WORKER_TOKEN: token };
 const workers = new Map<string, ChildProcess>();
 process.on("exit", () => {
-  for (const child of [gateway, ...workers.values()]) child.kill("SIGKILL");
-  rmSync(folder, { recursive: true, force: true });
+  for (const worker of workers.values()) worker.kill("SIGKILL");
 });
-for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => process.exit());
-
-for await (const line of createInterface(gateway.stderr)) {
-  const { message, url } = JSON.parse(line);
-  env.ONCEWARD_URL = url;
-  if (message === "listening") break;
-}
-const onceward = new Onceward({ url: env.ONCEWARD_URL, token: env.WORKER_TOKEN });
 
 /** A job has one worker at a time, except for those that have died. */
 function work(stream: string): void {

@@ -23,6 +23,10 @@ groups:
       - alert: OncewardStreamHeld
         expr: onceward_failing_streams{state="exhausted"} > 0
         annotations: { summary: "A stream waits for a person at {{ $labels.destination }}. Run: onceward stuck" }
+      - alert: OncewardProjectionStopped
+        expr: onceward_projection_stopped == 1
+        for: 1m
+        annotations: { summary: "The projection {{ $labels.projection }} cannot go on. Run: onceward stuck" }
       - alert: OncewardGap
         expr: onceward_oldest_withheld_seconds > 900
         annotations: { summary: "An event is held for a gap, or set aside. Run: onceward stuck" }

@@ -56,11 +56,14 @@ impl Init {
 }
 
 impl Check {
-    pub fn run(self) -> Result<()> {
+    pub async fn run(self) -> Result<()> {
         let file = self.file.or(self.config).unwrap_or_else(|| DEFAULT_FILE.into());
         let overrides = Overrides { port: env::var("PORT").ok(), ..Overrides::default() };
-        let Config { locations, sources, destinations, guards, alerts, .. } =
-            Config::load(&Origin::File(file.clone()), &overrides)?;
+        let config = Config::load(&Origin::File(file.clone()), &overrides)?;
+        if let Some(unchecked) = config.check_projections().await?.pop() {
+            return Err(anyhow!("{unchecked}; bring its database up, and check again"));
+        }
+        let Config { locations, sources, destinations, guards, projections, alerts, .. } = config;
         say!(
             "{} is valid: {}, {}.",
             file.display(),
@@ -74,6 +77,9 @@ impl Check {
         for destination in destinations {
             let sources = destination.policy.filter.sources.join(", ");
             say!("  delivers  {sources} to {} at {}", destination.name, destination.target.origin)?;
+        }
+        for projection in projections {
+            say!("  projects  {} into {}", projection.name, projection.kind_of_database())?;
         }
         for guard in guards {
             say!("  guards    {} at http://{} as {}", guard.origin, guard.listen, guard.name)?;

@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal};
 
 use anyhow::{Result, bail, ensure};
-use onceward_core::wire::{Affected, Mend, ReleaseOrder};
+use onceward_core::wire::{Affected, Mend, ProjectionStatus, ReleaseOrder};
 use reqwest::Method;
 
 use crate::{
@@ -24,14 +24,20 @@ pub struct Target {
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("which").required(true))]
 pub struct Streams {
+    /// The destination's name
+    #[arg(long, short, value_name = "NAME", required_unless_present = "projection")]
+    destination: Option<String>,
     /// One failing stream
     #[arg(long, group = "which")]
     stream: Option<String>,
     /// Every failing stream
     #[arg(long, group = "which")]
     all: bool,
+    /// A failed projection, in place of a destination
+    #[arg(long, value_name = "NAME", group = "which", conflicts_with = "destination")]
+    projection: Option<String>,
     #[command(flatten)]
-    target: Target,
+    remote: Remote,
 }
 
 #[derive(clap::Args)]
@@ -108,41 +114,25 @@ impl Forget {
                 "{name} will lose its place and its dead letters, and will not get the events that wait for it."
             ))?;
         }
-        self.target
-            .order("forget", None, |_| format!("{name} is forgotten. Its events stay in the log."))
-            .await
-            .map(drop)
+        self.target.order("forget", |_| format!("{name} is forgotten. Its events stay in the log.")).await
     }
 }
 
 impl Target {
     pub async fn pause(&self) -> Result<()> {
         let told = |changed| if changed > 0 { "is paused; its events wait" } else { "was paused already" };
-        self.order("pause", None, |changed| format!("{} {}.", self.destination, told(changed)))
-            .await
-            .map(drop)
+        self.order("pause", |changed| format!("{} {}.", self.destination, told(changed))).await
     }
 
     pub async fn resume(&self) -> Result<()> {
         let told = |changed| if changed > 0 { "is running again" } else { "was not paused" };
-        self.order("resume", None, |changed| format!("{} {}.", self.destination, told(changed)))
-            .await
-            .map(drop)
+        self.order("resume", |changed| format!("{} {}.", self.destination, told(changed))).await
     }
 
-    async fn order(
-        &self,
-        command: &str,
-        mend: Option<Mend>,
-        tell: impl FnOnce(usize) -> String,
-    ) -> Result<usize> {
+    async fn order(&self, command: &str, tell: impl FnOnce(usize) -> String) -> Result<()> {
         let client = self.remote.connect()?;
         let request = client.request(Method::POST, &["destinations", &self.destination, command]);
-        let request = if let Some(mend) = mend { request.json(&mend) } else { request };
-        Ok(client
-            .call_and_print(request, |answer: &Affected| say!("{}", tell(answer.affected)))
-            .await?
-            .affected)
+        client.call_and_print(request, |answer: &Affected| say!("{}", tell(answer.affected))).await.map(drop)
     }
 }
 
@@ -152,10 +142,23 @@ impl Streams {
     }
 
     async fn order(&self, command: &str, tell: impl FnOnce(usize) -> String) -> Result<()> {
-        let affected = self
-            .target
-            .order(command, Some(Mend { stream: self.stream.clone(), all: self.all }), tell)
-            .await?;
+        let client = self.remote.connect()?;
+        if let Some(name) = &self.projection {
+            let show = |_: &ProjectionStatus| {
+                say!("{name} is trying to go on. `onceward status` shows how far it gets.")
+            };
+            return client
+                .call_and_print(client.request(Method::POST, &["projections", name, command]), show)
+                .await
+                .map(drop);
+        }
+        let request = client.request(
+            Method::POST,
+            &["destinations", self.destination.as_deref().unwrap_or_default(), command],
+        );
+        let request = request.json(&Mend { stream: self.stream.clone(), all: self.all });
+        let Affected { affected } =
+            client.call_and_print(request, |done: &Affected| say!("{}", tell(done.affected))).await?;
         ensure!(
             self.all || affected > 0,
             "that stream is not failing there; `onceward stuck` lists those that are"
@@ -169,7 +172,7 @@ impl Skip {
         if self.streams.all && !self.yes {
             confirm(&format!(
                 "{} will not get the failing event of any stream.",
-                self.streams.target.destination
+                self.streams.destination.as_deref().unwrap_or_default()
             ))?;
         }
         self.streams

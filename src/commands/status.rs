@@ -39,8 +39,17 @@ pub async fn status(remote: &Remote) -> Result<()> {
 }
 
 fn show_status(status: &Status) -> io::Result<()> {
-    let Status { version, epoch, position, started, store_error, reload_error, sources, destinations } =
-        status;
+    let Status {
+        version,
+        epoch,
+        position,
+        started,
+        store_error,
+        reload_error,
+        sources,
+        destinations,
+        projections,
+    } = status;
     say!(
         "Onceward {version}, up {}, {} in the log (epoch {epoch})",
         span_from_now(*started),
@@ -88,9 +97,22 @@ fn show_status(status: &Status) -> io::Result<()> {
             rows,
         )?;
     }
-    if destinations
-        .iter()
-        .any(|it| it.paused.is_some() || it.breaker != State::Closed || it.retrying + it.exhausted > 0)
+    if !projections.is_empty() {
+        say!()?;
+        let rows = projections.iter().map(|it| {
+            [
+                it.name.clone(),
+                format!("{:?}", it.state).to_lowercase(),
+                it.position.to_string(),
+                it.lag.to_string(),
+            ]
+        });
+        table(["projection", "state", "position", "lag"], rows)?;
+    }
+    if projections.iter().any(|it| it.trouble.is_some())
+        || destinations
+            .iter()
+            .any(|it| it.paused.is_some() || it.breaker != State::Closed || it.retrying + it.exhausted > 0)
     {
         say!("\nSome events are waiting. `onceward stuck` says why.")?;
     }

@@ -38,6 +38,7 @@ fn show(list: &StuckList) -> io::Result<()> {
             (StuckKind::Paused, _) => "paused".to_owned(),
             (StuckKind::Gap, _) => "gap".to_owned(),
             (StuckKind::SetAside, _) => "set aside".to_owned(),
+            (StuckKind::Projection, _) => "projection stopped".to_owned(),
             (StuckKind::Orphaned, _) => "orphaned".to_owned(),
             (StuckKind::Breaker, Some(due)) => format!("breaker open, probing {due}"),
             (StuckKind::Breaker, None) => "breaker open".to_owned(),

@@ -12,6 +12,7 @@ mod lab;
 mod lifecycle;
 mod live;
 mod monitoring;
+mod projections;
 mod providers;
 mod replays;
 mod sequences;

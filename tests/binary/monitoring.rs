@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use crate::support::{Gateway, Handler, Printed, closed_port, eventually, node};
 
 const GUARD: &str = "[guards.g]\nlisten = '127.0.0.1:0'\nupstream = 'http://127.0.0.1:9'";
+const PROJECTION: &str = "[projections.p]\nsources = 'api'\nschema = ''\non.any = 'SELECT 1'";
 
 #[tokio::test]
 async fn alerts_tell_of_an_outage_and_its_end_and_are_signed() {
@@ -49,7 +50,7 @@ async fn alerts_tell_of_an_outage_and_its_end_and_are_signed() {
 #[tokio::test]
 async fn metrics_show_the_age_of_the_oldest_waiting_event_and_all_that_the_example_rules_use() {
     let (handler, dial) = Handler::dialled(500).await;
-    let gateway = Gateway::to(&handler.url, &format!("retry = []\n{GUARD}")).await;
+    let gateway = Gateway::to(&handler.url, &format!("retry = []\n{GUARD}\n{PROJECTION}")).await;
     let metric = async |name: &str| -> f64 {
         let page = gateway.get("/metrics").await.text;
         page.lines()

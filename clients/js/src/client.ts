@@ -93,6 +93,17 @@ export class Onceward {
     }
   }
 
+  /** A projection's named query. Give an append's `position` as `minPosition` to see its effect. */
+  query<Row = Record<string, unknown>>(
+    projection: string,
+    name: string,
+    parameters: Record<string, string | number | boolean> = {},
+    { minPosition, signal }: Abortable & { minPosition?: number } = {},
+  ): Promise<{ rows: Row[]; position: number }> {
+    const path = `projections/${encodeURIComponent(projection)}/${encodeURIComponent(name)}`;
+    return this.#http.call({ path, query: { ...parameters, min_position: minPosition } }, signal);
+  }
+
   /** Lets a browser read these streams. A `*` in a name stands for anything. */
   async ticket(read: string[], ttl = "1h", { signal }: Abortable = {}): Promise<string> {
     return (await this.#http.call<{ ticket: string }>({ path: "tickets", body: { read, ttl } }, signal))

@@ -116,6 +116,22 @@ impl File {
         self.check(list, |list| list.0.iter().map(|text| self.resolve(text)).collect())
     }
 
+    /// A list of sources, each of which must be one of `names`.
+    pub fn sources(&self, list: &Spanned<List>, names: &[&str]) -> Result<Vec<String>, ConfigError> {
+        self.check(list, |List(sources)| {
+            match sources.iter().find(|source| !names.contains(&source.as_str())) {
+                None if sources.is_empty() => {
+                    Err(format!("`sources` is empty; list some of: {}", names.join(", ")))
+                }
+                None => Ok(sources.clone()),
+                Some(unknown) => Err(match crate::closest(unknown, names.iter().copied()) {
+                    Some(meant) => format!("there is no source {unknown:?}; did you mean {meant:?}?"),
+                    None => format!("there is no source {unknown:?}; use some of: {}", names.join(", ")),
+                }),
+            }
+        })
+    }
+
     pub fn number<T: Copy + Display + PartialOrd>(
         &self,
         number: Option<&Spanned<T>>,

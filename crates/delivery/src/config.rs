@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 use onceward_config::{
-    BreakerConfig, ConfigError, File, List, Spanned, Text, Value, closest, parse_duration, parse_http_url,
+    BreakerConfig, ConfigError, File, List, Spanned, Text, Value, parse_duration, parse_http_url,
 };
 use onceward_core::{
     API_SOURCE, Filter, Pattern, RetrySchedule,
@@ -104,18 +104,7 @@ impl DestinationConfig {
 
     fn filter(&self, known: &[KnownSource], file: &File) -> Result<Filter, ConfigError> {
         let names: Vec<_> = known.iter().map(|source| source.name).chain([API_SOURCE]).collect();
-        let sources = file.check(&self.sources, |List(sources)| {
-            match sources.iter().find(|source| !names.contains(&source.as_str())) {
-                None if sources.is_empty() => {
-                    Err(format!("`sources` is empty; list some of: {}", names.join(", ")))
-                }
-                None => Ok(sources.clone()),
-                Some(unknown) => Err(match closest(unknown, names.iter().copied()) {
-                    Some(meant) => format!("there is no source {unknown:?}; did you mean {meant:?}?"),
-                    None => format!("there is no source {unknown:?}; use some of: {}", names.join(", ")),
-                }),
-            }
-        })?;
+        let sources = file.sources(&self.sources, &names)?;
         let types = self.types.as_ref().map(|types| {
             file.check(types, |List(types)| match types.is_empty() {
                 true => Err("`types` is empty; list the types to deliver, or remove it to deliver all"),

@@ -12,6 +12,7 @@ use onceward_core::Throttle;
 use onceward_delivery::{Handle, Orphans};
 use onceward_guard::Guard;
 use onceward_ingest::Source;
+use onceward_projection::Projection;
 use onceward_store::Store;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
@@ -44,6 +45,7 @@ pub(crate) struct Live {
     pub sources: BTreeMap<Arc<str>, Arc<LiveSource>>,
     pub destinations: BTreeMap<Arc<str>, Handle>,
     pub guards: BTreeMap<Arc<str>, Arc<Guard>>,
+    pub projections: BTreeMap<Arc<str>, Arc<Projection>>,
     pub alerts: Option<Arc<Alerts>>,
     pub tokens: Tokens,
     pub cors_origins: Vec<String>,

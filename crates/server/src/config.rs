@@ -11,6 +11,7 @@ use onceward_core::API_SOURCE;
 use onceward_delivery::{Destination, DestinationConfig, KnownSource};
 use onceward_guard::GuardConfig;
 use onceward_ingest::{Source, SourceConfig};
+use onceward_projection::ProjectionConfig;
 use serde::Deserialize;
 
 use crate::{
@@ -59,6 +60,7 @@ pub struct Config {
     pub destinations: Vec<Destination>,
     pub guards: Vec<onceward_guard::Settings>,
     pub alerts: Option<AlertSettings>,
+    pub projections: Vec<onceward_projection::Settings>,
     pub tokens: Vec<Scope>,
     pub cors_origins: Vec<String>,
     file: File,
@@ -76,6 +78,8 @@ struct Sections {
     destinations: BTreeMap<Spanned<String>, DestinationConfig>,
     #[serde(default)]
     guards: BTreeMap<Spanned<String>, GuardConfig>,
+    #[serde(default)]
+    projections: BTreeMap<Spanned<String>, ProjectionConfig>,
     alerts: Option<AlertsConfig>,
     #[serde(default)]
     tokens: BTreeMap<Spanned<String>, TokenConfig>,
@@ -155,6 +159,15 @@ impl Config {
             guards.push(guard);
         }
         let alerts = sections.alerts.as_ref().map(|alerts| alerts.build(&file)).transpose()?;
+        let (mut projections, names) =
+            (Vec::new(), Vec::from_iter(known.iter().map(|source| source.name).chain([API_SOURCE])));
+        for (name, projection) in &sections.projections {
+            file.check(name, |name| check_name(name))?;
+            let own = file.sources(&projection.sources, &names)?;
+            let refines_types =
+                known.iter().any(|source| source.refines_types && own.iter().any(|name| name == source.name));
+            projections.push(projection.build(name, refines_types, &file)?);
+        }
         let mut tokens = Vec::new();
         for (name, token) in &sections.tokens {
             tokens.push(token.build(file.check(name, |name| check_name(name))?, &tokens, &file)?);
@@ -165,7 +178,18 @@ impl Config {
             })
         };
         let cors_origins = sections.cors_origins.as_ref().map(origins).transpose()?.unwrap_or_default();
-        Ok(Self { locations, sources, destinations, guards, alerts, tokens, cors_origins, file, sections })
+        Ok(Self {
+            locations,
+            sources,
+            destinations,
+            guards,
+            alerts,
+            projections,
+            tokens,
+            cors_origins,
+            file,
+            sections,
+        })
     }
 
     /// One secret for both would lock the admin out.
@@ -174,6 +198,18 @@ impl Config {
         tokens.find(|(_, token)| token.secret == admin_token).map_or(Ok(()), |(name, _)| {
             Err(self.file.error(name.span(), "this token's secret is the admin token; give it its own"))
         })
+    }
+
+    /// Has each projection's database prepare its SQL. Tells of those that could not be reached.
+    pub async fn check_projections(&self) -> Result<Vec<String>, ConfigError> {
+        let mut unchecked = Vec::new();
+        for projection in &self.projections {
+            let cause = projection.check(&self.file).await?;
+            unchecked.extend(cause.map(|cause| {
+                format!("the SQL of the projection {} is not checked: {cause}", projection.name)
+            }));
+        }
+        Ok(unchecked)
     }
 
     /// Points at a destination's section.

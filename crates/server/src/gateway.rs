@@ -10,6 +10,7 @@ use onceward_core::API_SOURCE;
 use onceward_delivery::{Fleet, StartError};
 use onceward_guard::{Guards, ListenError};
 use onceward_net::listener;
+use onceward_projection::Projections;
 use onceward_store::{OpenError, Sqlite, Store, StoreError};
 use tokio::{net::TcpListener, task::JoinSet};
 use tokio_util::sync::CancellationToken;
@@ -50,6 +51,7 @@ pub struct Gateway {
     app: Arc<App>,
     fleet: Fleet,
     guards: Guards,
+    projections: Projections,
     /// The listener and the monitor.
     tasks: JoinSet<()>,
 }
@@ -100,7 +102,9 @@ impl Gateway {
             budget: Default::default(),
             stopping: CancellationToken::new(),
         });
+        let projections = Projections::new(store.clone(), locations.store.with_extension("projections"));
         let mut gateway = Self {
+            projections,
             origin,
             overrides,
             locations,
@@ -139,6 +143,7 @@ impl Gateway {
     /// Finishes the requests and deliveries under way, saves, and closes the store.
     pub async fn stop(mut self) {
         self.app.stopping.cancel();
+        self.projections.stop();
         // While the destinations still answer.
         _ = breakers::save_all(&self.app).await;
         tokio::join!(self.fleet.drain(), self.guards.drain(), self.tasks.join_all());
@@ -149,6 +154,7 @@ impl Gateway {
         config.check_tokens_against(&self.admin_token)?;
         let targets: Vec<_> =
             config.destinations.iter().map(|it| (it.name.clone(), it.target.origin.clone())).collect();
+        config.check_projections().await?.iter().for_each(|cause| tracing::warn!("{cause}"));
         let secret_file = self.locations.store.with_extension("alerts.secret");
         let alerts = config.alerts.take().map(|alerts| alerts.start(&secret_file)).transpose();
         let alerts = alerts.map_err(|cause| GatewayError::AlertSecret(secret_file, cause))?.map(Arc::new);
@@ -169,6 +175,7 @@ impl Gateway {
             },
         )?;
         self.guards.apply(guards, &breakers);
+        self.projections.apply(mem::take(&mut config.projections)).await?;
         for (guard, address) in self.guards.addresses() {
             tracing::info!(guard, url = %format!("http://{address}"), "guarding");
         }
@@ -190,6 +197,7 @@ impl Gateway {
             cors_origins: config.cors_origins,
             destinations: self.fleet.handles(),
             guards: self.guards.handles(),
+            projections: self.projections.handles(),
             alerts,
             ..Live::default()
         };

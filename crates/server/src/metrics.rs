@@ -91,6 +91,21 @@ pub(crate) async fn render(app: &App) -> Result<String, Stopped> {
     for (name, handle) in &live.destinations {
         add_destination(&mut page, name, handle).await?;
     }
+    for (name, projection) in &live.projections {
+        let (status, label) = (projection.status(), [("projection", &**name)]);
+        page.add(
+            "projection_lag",
+            "Log positions that the answering version has not got to.",
+            &label,
+            status.lag,
+        );
+        page.add(
+            "projection_stopped",
+            "1 while a version has failed, or waits for its database.",
+            &label,
+            u8::from(status.trouble.is_some()),
+        );
+    }
     for (name, guard) in &live.guards {
         for ending in Ending::ALL {
             page.add(

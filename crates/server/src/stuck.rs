@@ -2,7 +2,7 @@
 
 use onceward_core::{
     sequence::{Reason, Withheld, missing},
-    wire::{Stuck, StuckKind, StuckList},
+    wire::{ProjectionTrouble, Stuck, StuckKind, StuckList},
 };
 use onceward_store::Limit;
 
@@ -19,6 +19,25 @@ pub(crate) async fn list(app: &App, limit: usize) -> Result<StuckList, Problem> 
                 .with(|breaker, now| Stuck::of_breaker(name, breaker, now, 0))
                 .map(|row| Stuck { destination: None, ..row }),
         );
+    }
+    for (name, projection) in &live.projections {
+        let (mut troubles, head) = (projection.troubles(), app.store.feed().head());
+        troubles.dedup_by(|one, other| one.cause == other.cause);
+        stuck.extend(troubles.into_iter().map(|ProjectionTrouble { since, cause, event, .. }| {
+            let mend =
+                format!("onceward {} --projection {name}", if event.is_some() { "skip" } else { "retry" });
+            let backlog = event
+                .as_ref()
+                .map_or_else(|| projection.status().lag, |event| (head + 1).saturating_sub(event.position));
+            let (stream, seq, event_id) =
+                event.map_or((None, None, None), |it| (Some(it.stream), Some(it.seq), Some(it.id)));
+            Stuck {
+                stream,
+                seq,
+                event_id,
+                ..Stuck::whole(StuckKind::Projection, name, since, backlog, cause, mend)
+            }
+        }));
     }
     let (withheld, mut total) = app.store.withheld(limit).await?;
     total += stuck.len();
@@ -52,7 +71,7 @@ fn of_withheld(Withheld { source, stream, events, since, first_id, reason }: Wit
 
 /// Adds what takes a read of the log.
 pub(crate) async fn describe(app: &App, row: &mut Stuck) -> Result<(), Problem> {
-    if let (Some(stream), Some(seq)) = (row.stream.clone(), row.seq) {
+    if let (Some(stream), Some(seq), None) = (row.stream.clone(), row.seq, &row.event_id) {
         let page = app.store.read_stream(stream.clone(), seq - 1, Limit { events: 1, bytes: 0 }).await?;
         row.event_id = page.events.first().map(|event| event.content.id.clone());
         let behind = app.store.stream_head(stream).await?.map_or(0, |head| head.seq + 1 - seq);

@@ -77,7 +77,7 @@ impl Feed {
         Some(page.finish_at(self.head()))
     }
 
-    pub(crate) async fn wait_past(&self, position: Position) {
+    pub async fn wait_past(&self, position: Position) {
         _ = self.head.subscribe().wait_for(|&head| head > position).await;
     }
 

@@ -84,3 +84,13 @@ async fn behind_the_gateway_the_naive_one_keeps_only_the_findings_that_need_an_i
     failed.dedup();
     assert_eq!(failed, ["held-kill", "mail-fails", "reorder"]);
 }
+
+#[tokio::test]
+async fn stripe_to_postgres_passes_through_the_gateway() {
+    let (postgres, subject) = (Postgres::start(), Subject::copy_of("examples/stripe-to-postgres"));
+    let subject = subject.with("\"onceward serve", &format!("\"{} serve", env!("CARGO_BIN_EXE_onceward")));
+    let ran = subject
+        .ran(subject.command(&[]).env("DATABASE_URL", &postgres.url).env("STRIPE_SECRET", "whsec_test"))
+        .await;
+    ran.printed.says(0, "0 findings, 0 warnings");
+}

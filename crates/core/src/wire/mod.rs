@@ -3,6 +3,7 @@
 mod breakers;
 mod event;
 mod operations;
+mod projections;
 mod replays;
 mod streams;
 
@@ -13,6 +14,7 @@ pub use event::{ReadEvent, ReadPage, write_event, write_event_line};
 pub use operations::{
     Affected, Attempts, DestinationStatus, Mend, SourceStatus, Status, Stuck, StuckKind, StuckList,
 };
+pub use projections::{FailedEvent, ProjectionState, ProjectionStatus, ProjectionTrouble, QueryAnswer};
 pub use replays::{DeadLetterEntry, DeadLetters, Replay, ReplayOrder, ReplayState, Replays};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 pub use streams::{ReleaseOrder, StreamInfo, StreamList, Ticket, TicketOrder};

@@ -27,6 +27,7 @@ pub struct Status {
     pub reload_error: Option<String>,
     pub sources: Vec<SourceStatus>,
     pub destinations: Vec<DestinationStatus>,
+    pub projections: Vec<super::ProjectionStatus>,
 }
 
 /// The counts are since the server started.
@@ -68,6 +69,7 @@ pub enum StuckKind {
     Breaker,
     /// The backlog of a destination that is no longer configured.
     Orphaned,
+    Projection,
     Exhausted,
     /// Events that wait for one that has not come.
     Gap,
@@ -79,7 +81,7 @@ pub enum StuckKind {
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Stuck {
     pub kind: StuckKind,
-    /// The destination, guard or source where it waits.
+    /// The destination, guard, source or projection where it waits.
     pub name: String,
     /// The same, if it is a destination.
     pub destination: Option<String>,
@@ -129,7 +131,8 @@ impl Stuck {
         Self {
             kind,
             name: name.into(),
-            destination: (!matches!(kind, StuckKind::Gap | StuckKind::SetAside)).then(|| name.into()),
+            destination: (!matches!(kind, StuckKind::Gap | StuckKind::SetAside | StuckKind::Projection))
+                .then(|| name.into()),
             replay,
             stream,
             seq,

@@ -22,12 +22,12 @@ use std::time::Duration;
 use onceward_core::wire::StreamList;
 pub use onceward_core::{
     Outcome,
-    wire::{ReadEvent as Event, ReadPage as Page, StreamInfo, Ticket},
+    wire::{QueryAnswer, ReadEvent as Event, ReadPage as Page, StreamInfo, Ticket},
 };
 pub use request::{Error, Problem};
 use reqwest::{Method, Url, redirect};
 pub use sequencer::{Mark, Sequencer};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 pub use subscription::{After, Subscription};
 
@@ -160,6 +160,22 @@ impl Client {
                 return Ok(all);
             }
         }
+    }
+
+    /// A projection's named query. Give an append's `position` as `min_position` to see its effect, or else 0.
+    pub async fn query<Row: DeserializeOwned>(
+        &self,
+        projection: &str,
+        name: &str,
+        parameters: &[(&str, &str)],
+        min_position: u64,
+    ) -> Result<QueryAnswer<Row>, Error> {
+        self.call(
+            self.request(Method::GET, &["projections", projection, name])?
+                .query(parameters)
+                .query(&[("min_position", min_position)]),
+        )
+        .await
     }
 
     /// Lets a browser read these streams. A `*` in a name stands for anything.

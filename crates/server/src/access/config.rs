@@ -14,6 +14,8 @@ pub(crate) struct TokenConfig {
     read: List,
     #[serde(default)]
     append: List,
+    #[serde(default)]
+    query: List,
 }
 
 #[derive(PartialEq, Eq)]
@@ -22,6 +24,7 @@ pub struct Scope {
     pub(crate) secret: String,
     pub(super) read: Vec<Pattern>,
     pub(super) append: Vec<Pattern>,
+    pub(super) query: Vec<Pattern>,
 }
 
 impl TokenConfig {
@@ -44,6 +47,7 @@ impl TokenConfig {
             secret,
             read: patterns(&self.read),
             append: patterns(&self.append),
+            query: patterns(&self.query),
         })
     }
 }

@@ -43,7 +43,8 @@ impl Tokens {
             name: ADMIN.into(),
             secret: admin_secret.into(),
             read: everything.clone(),
-            append: everything,
+            append: everything.clone(),
+            query: everything,
         };
         let tokens = scopes.into_iter().chain([admin]).map(|scope| {
             match self.0.iter().find(|token| token.scope == scope) {
@@ -98,6 +99,13 @@ impl Grant {
     pub fn must_append(&self, stream: &str) -> Result<(), Problem> {
         let is_allowed = covers(&self.token.scope.append, stream);
         self.check(is_allowed, || format!("append to {stream:?}"), "use a token whose `append` covers it")
+    }
+
+    /// A projection's name alone covers all of its queries.
+    pub fn must_query(&self, projection: &str, query: &str) -> Result<(), Problem> {
+        let (path, allowed) = (format!("{projection}/{query}"), &self.token.scope.query);
+        let is_allowed = self.ticket.is_none() && (covers(allowed, &path) || covers(allowed, projection));
+        self.check(is_allowed, || format!("query {path:?}"), "use a token whose `query` covers it")
     }
 
     pub fn must_be_admin(&self) -> Result<(), Problem> {

@@ -11,10 +11,10 @@ use serde::de::DeserializeOwned;
 use super::Problem;
 use crate::app::App;
 
-/// The one name in a route's path.
-pub(super) struct Name(pub Arc<str>);
+/// The one name in a route's path, or a tuple of several.
+pub(super) struct Name<T = Arc<str>>(pub T);
 
-impl<S: Send + Sync> FromRequestParts<S> for Name {
+impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Name<T> {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {

@@ -7,6 +7,7 @@ mod extract;
 mod openapi;
 mod operations;
 mod problem;
+mod projections;
 pub(crate) mod reads;
 mod replays;
 mod routes;

@@ -77,6 +77,7 @@ pub(super) async fn status(State(app): Shared) -> Result<Json<Status>, Problem> 
         reload_error: app.reload_error.lock().clone(),
         sources: sources.collect(),
         destinations,
+        projections: live.projections.values().map(|projection| projection.status()).collect(),
     }))
 }
 

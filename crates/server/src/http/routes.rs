@@ -3,15 +3,16 @@
 use onceward_core::{
     append::{multi_schema, single_schema},
     wire::{
-        Affected, Attempts, BreakerStatus, Breakers, CloseBreaker, DeadLetters, Mend, ReadPage, ReleaseOrder,
-        Replay, ReplayOrder, Replays, Status, StreamInfo, StreamList, StuckList, Ticket, TicketOrder,
+        Affected, Attempts, BreakerStatus, Breakers, CloseBreaker, DeadLetters, Mend, ProjectionStatus,
+        QueryAnswer, ReadPage, ReleaseOrder, Replay, ReplayOrder, Replays, Status, StreamInfo, StreamList,
+        StuckList, Ticket, TicketOrder,
     },
 };
 
 use super::{
     appends, destinations,
     openapi::{self, Route, any_json, schema},
-    operations, reads, replays, streams, webhooks,
+    operations, projections, reads, replays, streams, webhooks,
 };
 
 pub(super) fn all() -> Vec<Route> {
@@ -87,6 +88,18 @@ pub(super) fn all() -> Vec<Route> {
         Route::get("/v1/replays", replays::list, "List replays").gives::<Replays>(),
         Route::get("/v1/replays/{id}", replays::show, "Show a replay").gives::<Replay>(),
         Route::post("/v1/replays/{id}/cancel", replays::cancel, "Cancel a replay").gives::<Replay>(),
+        Route::get("/v1/projections/{name}", projections::status, "Show a projection")
+            .gives::<ProjectionStatus>(),
+        Route::get("/v1/projections/{name}/{query}", projections::query, "Run a query")
+            .scoped()
+            .asks::<projections::Freshness>()
+            .gives::<QueryAnswer>(),
+        Route::post(
+            "/v1/projections/{name}/{query}",
+            projections::order,
+            "Rebuild or retry or skip in a projection",
+        )
+        .gives::<ProjectionStatus>(),
         Route::get("/metrics", operations::metrics, "Scrape metrics"),
         Route::get("/openapi.json", openapi::document, "Describe the API").gives::<serde_json::Value>(),
     ]

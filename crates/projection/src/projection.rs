@@ -1,0 +1,272 @@
+//! A running projection, as queries and operators meet it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+    sync::Arc,
+    time::Duration,
+};
+
+use onceward_core::{
+    Position,
+    wire::{ProjectionState, ProjectionStatus, ProjectionTrouble},
+};
+use onceward_store::{Notes, Store, StoreError};
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Semaphore, mpsc, oneshot, watch},
+    time::timeout,
+};
+
+use crate::{
+    Settings,
+    database::{Database, Fault, Rows},
+    supervisor::Order,
+    version::Version,
+};
+
+/// The positions that an operator has let a projection pass over, which a rebuild then may too.
+pub(crate) const SKIPS: Notes<BTreeSet<Position>> = Notes::of_kind("skipped");
+const CONCURRENT_QUERIES: usize = 8;
+/// An order holds even if the database is too slow to show it yet.
+const ORDER_PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Debug, thiserror::Error)]
+pub enum QueryError {
+    #[error("there is no such query; use one of {0:?}")]
+    Unknown(Vec<String>),
+    #[error("{0}")]
+    Argument(String),
+    #[error(
+        "the query ran for over {0:?}, or gave over {1} rows or 16 MiB; narrow it, or raise `query_timeout` or `max_rows`"
+    )]
+    OverLimit(Duration, usize),
+    #[error("the projection has not got that far yet; try again")]
+    Behind,
+    #[error("the projection has stopped: {0}; see `onceward stuck`")]
+    Stopped(String),
+    #[error("{0}")]
+    Unavailable(String),
+    #[error("the query failed: {0}")]
+    Sql(String),
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Versions {
+    pub active: Option<Arc<Version>>,
+    pub building: Option<Arc<Version>>,
+}
+
+impl Versions {
+    pub fn all(&self) -> impl Iterator<Item = &Arc<Version>> {
+        self.active.iter().chain(&self.building)
+    }
+}
+
+pub struct Projection {
+    pub(crate) name: Arc<str>,
+    pub(crate) store: Arc<dyn Store>,
+    pub(crate) database: Box<dyn Database>,
+    pub(crate) versions: Mutex<Versions>,
+    /// What keeps the versions from being arranged.
+    pub(crate) trouble: Mutex<Option<ProjectionTrouble>>,
+    /// Sent to when a position, a version or a trouble changes.
+    pub(crate) changes: watch::Sender<()>,
+    /// Sent to when an operator says to try again.
+    pub(crate) nudges: watch::Sender<()>,
+    settings: Mutex<Arc<Settings>>,
+    orders: mpsc::UnboundedSender<Order>,
+    skips: Mutex<BTreeSet<Position>>,
+    turns: Semaphore,
+}
+
+impl Projection {
+    pub(crate) fn new(
+        settings: Settings,
+        store: Arc<dyn Store>,
+        folder: &Path,
+        skips: BTreeSet<Position>,
+        orders: mpsc::UnboundedSender<Order>,
+    ) -> Self {
+        let (versions, trouble, changes, nudges) = Default::default();
+        let (name, database, turns) =
+            (settings.name.clone(), settings.database(folder), Semaphore::new(CONCURRENT_QUERIES));
+        Self {
+            name,
+            store,
+            database,
+            versions,
+            trouble,
+            changes,
+            nudges,
+            settings: Arc::new(settings).into(),
+            orders,
+            skips: skips.into(),
+            turns,
+        }
+    }
+
+    pub(crate) fn settings(&self) -> Arc<Settings> {
+        self.settings.lock().clone()
+    }
+
+    pub(crate) fn is_skipped(&self, position: Position) -> bool {
+        self.skips.lock().contains(&position)
+    }
+
+    /// A trouble that goes on keeps its time, and is logged once.
+    pub(crate) fn note_trouble(
+        &self,
+        slot: &Mutex<Option<ProjectionTrouble>>,
+        now: Option<ProjectionTrouble>,
+    ) {
+        let (mut slot, sameness) = (slot.lock(), |it: &ProjectionTrouble| (it.is_failure, it.event.clone()));
+        if slot.as_ref().map(sameness) != now.as_ref().map(sameness) {
+            if let Some(ProjectionTrouble { cause, event, .. }) = &now {
+                let event = event.as_ref().map(|event| &*event.id);
+                tracing::warn!(projection = %self.name, event, cause, "the projection cannot go on; see `onceward stuck`");
+            }
+            *slot = now;
+            self.changes.send_replace(());
+        }
+    }
+
+    pub(crate) async fn reconfigure(&self, settings: Option<Settings>) {
+        settings.into_iter().for_each(|settings| *self.settings.lock() = settings.into());
+        self.order(false).await;
+    }
+
+    /// Builds it again from position 0, beside the version that answers.
+    pub async fn rebuild(&self) {
+        self.order(true).await;
+    }
+
+    async fn order(&self, rebuild: bool) {
+        let (_done, done) = oneshot::channel();
+        _ = self.orders.send(Order { rebuild, _done });
+        _ = timeout(ORDER_PATIENCE, done).await;
+    }
+
+    /// What is wrong with each version.
+    pub fn troubles(&self) -> Vec<ProjectionTrouble> {
+        let versions = self.versions.lock().clone();
+        let of_versions = versions.building.iter().chain(&versions.active).map(|version| &version.trouble);
+        [&self.trouble].into_iter().chain(of_versions).filter_map(|trouble| trouble.lock().clone()).collect()
+    }
+
+    /// Gives how many versions had failed.
+    pub fn retry(&self) -> usize {
+        self.nudges.send_replace(());
+        self.troubles().len()
+    }
+
+    /// Passes over the event that the newest failed version is stopped at. Says whether there was one.
+    pub async fn skip(&self) -> Result<bool, StoreError> {
+        let Some(event) = self.troubles().into_iter().find_map(|trouble| trouble.event) else {
+            return Ok(false);
+        };
+        let mut skips = self.skips.lock().clone();
+        skips.insert(event.position);
+        SKIPS.save(&*self.store, &self.name, &skips).await?;
+        self.skips.lock().extend(skips);
+        self.retry();
+        Ok(true)
+    }
+
+    pub fn status(&self) -> ProjectionStatus {
+        let Versions { active, building } = self.versions.lock().clone();
+        let trouble = self.troubles().into_iter().next();
+        let newest = building.as_ref().map_or(active.as_ref(), Some).map(|version| &version.trouble);
+        let has_failed = newest
+            .into_iter()
+            .chain([&self.trouble])
+            .any(|it| it.lock().as_ref().is_some_and(|it| it.is_failure));
+        let state = match (&active, &building) {
+            _ if has_failed => ProjectionState::Failed,
+            (Some(_), None) => ProjectionState::Live,
+            _ => ProjectionState::Rebuilding,
+        };
+        let position =
+            active.as_ref().filter(|active| active.can_follow).map_or(0, |active| active.position());
+        ProjectionStatus {
+            name: self.name.to_string(),
+            state,
+            position,
+            lag: self.store.feed().head().saturating_sub(position),
+            version: active.map(|active| active.generation),
+            rebuild_position: building.map(|building| building.position()),
+            skipped: self.skips.lock().len(),
+            trouble,
+        }
+    }
+
+    /// Waits up to `wait` for a version that has got to `min_position`.
+    pub async fn query(
+        &self,
+        name: &str,
+        mut arguments: BTreeMap<String, String>,
+        min_position: Position,
+        wait: Duration,
+    ) -> Result<Rows, QueryError> {
+        let limits = self.settings().limits;
+        loop {
+            let version =
+                timeout(wait, self.version_at(min_position)).await.map_err(|_| QueryError::Behind)??;
+            let busy = |_| QueryError::Unavailable("too many queries are running; try again".into());
+            let (_turn, is_retired) = (
+                timeout(limits.time, self.turns.acquire()).await.map_err(busy)?,
+                version.is_retired.read().await,
+            );
+            if *is_retired {
+                continue;
+            }
+            let statement = version.queries.lock().get(name).cloned();
+            let statement = statement
+                .ok_or_else(|| QueryError::Unknown(version.queries.lock().keys().cloned().collect()))?;
+            let values: Option<Vec<_>> =
+                statement.parameters.iter().map(|name| arguments.remove(name)).collect();
+            let wrong = || {
+                QueryError::Argument(format!(
+                    "the query takes exactly these parameters: {:?}",
+                    statement.parameters
+                ))
+            };
+            let rows = version
+                .tables
+                .query(&statement, values.filter(|_| arguments.is_empty()).ok_or_else(wrong)?, limits)
+                .await;
+            return rows.map_err(|fault| match fault {
+                Fault::Unavailable(cause) => QueryError::Unavailable(cause),
+                Fault::Sql(cause) => QueryError::Sql(cause),
+                Fault::Argument(cause) => QueryError::Argument(cause),
+                Fault::OverLimit => QueryError::OverLimit(limits.time, limits.rows),
+            });
+        }
+    }
+
+    async fn version_at(&self, position: Position) -> Result<Arc<Version>, QueryError> {
+        let mut changes = self.changes.subscribe();
+        loop {
+            let versions = self.versions.lock().clone();
+            // Positions of another history say nothing of this one.
+            if let Some(active) =
+                versions.active.clone().filter(|active| active.can_follow && active.position() >= position)
+            {
+                return Ok(active);
+            }
+            let can_get_there = |version: &Arc<Version>| {
+                version.can_follow && version.trouble.lock().as_ref().is_none_or(|it| !it.is_failure)
+            };
+            if let Some(trouble) =
+                self.troubles().into_iter().next().filter(|_| !versions.all().any(can_get_there))
+            {
+                return Err(if trouble.is_failure {
+                    QueryError::Stopped(trouble.cause)
+                } else {
+                    QueryError::Unavailable(trouble.cause)
+                });
+            }
+            _ = changes.changed().await;
+        }
+    }
+}
