@@ -31,7 +31,7 @@ pub struct Remote {
     config: Option<PathBuf>,
     /// The gateway's store, beside which its token is kept unless ONCEWARD_TOKEN is set
     #[arg(long, value_name = "FILE")]
-    store: Option<PathBuf>,
+    store: Option<String>,
     /// Print JSON
     #[arg(long, help_heading = "Options")]
     pub json: bool,

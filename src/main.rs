@@ -10,7 +10,7 @@ mod signals;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use commands::{breakers, configure, lab, mend, rebuild, replay, send, serve, status, stuck, tail};
+use commands::{breakers, configure, lab, mend, migrate, rebuild, replay, send, serve, status, stuck, tail};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -43,7 +43,7 @@ enum Command {
     Trace(status::Trace),
     /// List what waits, why, and the command that releases it
     Stuck(client::Remote),
-    /// Try failing streams again now, with a fresh retry schedule; or a failed projection
+    /// Try failing streams again now, with a fresh retry schedule; or a stopped projection or outbox
     Retry(mend::Streams),
     /// Give up the event that a stream or a projection is stuck at, so that it goes on
     Skip(mend::Skip),
@@ -68,10 +68,16 @@ enum Command {
     Breaker(breakers::Force),
     /// Drop the place of a destination that has left the configuration
     Forget(mend::Forget),
+    /// Remove an outbox's replication slot, so that PostgreSQL keeps no WAL for it
+    DropSlot(mend::DropSlot),
+    /// Copy a SQLite store into PostgreSQL, while no server uses it
+    Migrate(migrate::Migrate),
 }
 
 #[tokio::main]
 async fn main() -> ExitCode {
+    // Libraries bring a second provider, and rustls then chooses none.
+    _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     exit::report(match Cli::parse().command {
         Command::Serve(serve) => serve.run().await,
         Command::Send(send) => send.run().await,
@@ -94,5 +100,7 @@ async fn main() -> ExitCode {
         Command::Breakers(remote) => breakers::list(&remote).await,
         Command::Breaker(force) => force.run().await,
         Command::Forget(forget) => forget.run().await,
+        Command::DropSlot(slot) => slot.run().await,
+        Command::Migrate(migrate) => migrate.run().await,
     })
 }

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use jiff::Timestamp;
 use unicode_width::UnicodeWidthStr;
 
@@ -57,4 +58,11 @@ pub fn span_from_now(then: Timestamp) -> String {
 pub fn count(number: impl ToString, noun: &str) -> String {
     let digits = number.to_string();
     format!("{digits} {noun}{}", if digits == "1" { "" } else { "s" })
+}
+
+/// On standard error, and only if that is a terminal.
+pub fn progress_bar() -> ProgressBar {
+    let style = ProgressStyle::with_template("{prefix}{bar:30} {human_pos}/{human_len}  {eta} left")
+        .expect("a fixed template");
+    ProgressBar::new(0).with_style(style).with_finish(ProgressFinish::AndClear)
 }

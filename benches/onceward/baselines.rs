@@ -1,41 +1,43 @@
 //! What the gateway is measured against. Both verify and describe a webhook with the gateway's own code.
 
-use std::{
-    sync::{Arc, mpsc},
-    thread,
-};
+use std::{iter, sync::Arc, thread};
 
 use axum::{Json, Router, extract::Request, routing::post};
 use jiff::Timestamp;
 use onceward_core::{Event, Outcome, Receipt, Webhook};
 use onceward_delivery::Envelope;
+use onceward_postgres::Address;
 use onceward_server::{Config, Origin};
 use rusqlite::{Connection, params};
 use tokio::{
     net::TcpListener,
-    sync::{Semaphore, oneshot},
+    sync::{Mutex, Semaphore, mpsc, oneshot},
 };
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Baseline {
     /// Stores nothing. With a destination it signs and forwards, in no order and with no retries.
     Ceiling,
-    /// Commits each request to a uniquely keyed SQLite table, with an fsync.
+    /// Commits each request to a uniquely keyed table, with an fsync: on SQLite, or over 16 connections to PostgreSQL.
     UsualInbox,
 }
 
-type Inbox = mpsc::Sender<(Webhook, oneshot::Sender<()>)>;
+type Inbox = mpsc::UnboundedSender<(Webhook, oneshot::Sender<()>)>;
 
 impl Baseline {
     #[tokio::main]
     pub async fn serve(self) {
-        let Config { mut sources, mut destinations, .. } =
+        let Config { mut sources, mut destinations, locations, .. } =
             Config::load(&Origin::Default, &Default::default()).unwrap();
         let (source, destination) =
             (&*Box::leak(Box::new(sources.remove(0))), &*Box::leak(Box::new(destinations.pop())));
         let slots =
             &*Box::leak(Box::new(Semaphore::new(destination.as_ref().map_or(0, |it| it.policy.concurrency))));
-        let inbox = &*Box::leak(Box::new(matches!(self, Self::UsualInbox).then(start_inbox)));
+        let inbox = &*Box::leak(Box::new(match (self, locations.postgres) {
+            (Self::Ceiling, _) => None,
+            (Self::UsualInbox, None) => Some(start_inbox()),
+            (Self::UsualInbox, Some(address)) => Some(start_postgres_inbox(address).await),
+        }));
 
         let receive = move |request: Request| async move {
             let ((head, body), time) = (request.into_parts(), Timestamp::now());
@@ -69,16 +71,43 @@ impl Baseline {
 }
 
 fn start_inbox() -> Inbox {
-    let (inbox, requests): (Inbox, _) = mpsc::channel();
+    let (inbox, mut requests): (Inbox, _) = mpsc::unbounded_channel();
     let connection = Connection::open("inbox.db").unwrap();
     let schema = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
                   CREATE TABLE inbox (position INTEGER PRIMARY KEY, id TEXT UNIQUE, stream TEXT, type TEXT, body BLOB)";
     connection.execute_batch(schema).unwrap();
     thread::spawn(move || {
         let mut insert = connection.prepare("INSERT OR IGNORE INTO inbox VALUES (NULL, ?, ?, ?, ?)").unwrap();
-        for (Webhook { stream, content, .. }, _committing) in requests {
+        for (Webhook { stream, content, .. }, _committing) in iter::from_fn(|| requests.blocking_recv()) {
             insert.execute(params![content.id, stream, content.kind, &content.body[..]]).unwrap();
         }
     });
+    inbox
+}
+
+async fn start_postgres_inbox(address: Address) -> Inbox {
+    let (inbox, requests): (Inbox, _) = mpsc::unbounded_channel();
+    let (requests, schema) = (
+        Arc::new(Mutex::new(requests)),
+        "CREATE TABLE IF NOT EXISTS inbox (position bigserial PRIMARY KEY, id text UNIQUE, stream text, type text, body bytea)",
+    );
+    for _ in 0..16 {
+        let (client, requests) = (address.connect().await.unwrap(), requests.clone());
+        client.batch_execute(schema).await.unwrap();
+        let insert = client
+            .prepare("INSERT INTO inbox VALUES (DEFAULT, $1, $2, $3, $4) ON CONFLICT DO NOTHING")
+            .await
+            .unwrap();
+        tokio::spawn(async move {
+            while let Some((Webhook { stream, content, .. }, _committing)) =
+                async { requests.lock().await.recv().await }.await
+            {
+                client
+                    .execute(&insert, &[&content.id, &&*stream, &content.kind, &&content.body[..]])
+                    .await
+                    .unwrap();
+            }
+        });
+    }
     inbox
 }

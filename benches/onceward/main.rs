@@ -4,10 +4,12 @@
 
 mod api;
 mod baselines;
+mod client;
 mod guards;
 mod live;
 mod load;
 mod outages;
+mod outbox;
 mod peer;
 mod projections;
 mod report;
@@ -52,6 +54,7 @@ impl Options {
 
 fn main() {
     let options = Options::parse();
+    _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     if let Some(baseline) = options.serve {
         return baseline.serve();
     }
@@ -66,5 +69,6 @@ fn main() {
         guards::run(&options).await;
         live::run(&options).await;
         projections::run(&options).await;
+        outbox::run(&options).await;
     });
 }

@@ -8,13 +8,14 @@ use std::{
 use bytes::Bytes;
 use onceward_core::wire::{ProjectionState, ProjectionStatus};
 use onceward_testkit::Postgres;
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::{
-    Options, load,
+    Options,
+    client::Api,
+    load,
     report::{Series, Table, against},
-    server::{Server, TOKEN},
+    server::{self, Server},
     textbook,
     workload::{api_request, members, random_id},
 };
@@ -22,21 +23,7 @@ use crate::{
 const LIVE_EVENTS: usize = 2000;
 const MAX_TIMES_THE_APPEND: f64 = 3.0;
 
-pub struct Api(reqwest::Client, String);
-
 impl Api {
-    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> T {
-        self.call(self.0.get(format!("{}{path}", self.1))).await
-    }
-
-    async fn post<T: DeserializeOwned>(&self, path: &str, body: Value) -> T {
-        self.call(self.0.post(format!("{}{path}", self.1)).json(&body)).await
-    }
-
-    async fn call<T: DeserializeOwned>(&self, request: reqwest::RequestBuilder) -> T {
-        request.bearer_auth(TOKEN).send().await.unwrap().error_for_status().unwrap().json().await.unwrap()
-    }
-
     async fn until_live(&self) {
         while !matches!(
             self.get("projections/wallet").await,
@@ -62,12 +49,9 @@ pub async fn run(options: &Options) {
         if !options.wants(&format!("projections {title}")) {
             continue;
         }
-        let (postgres, events) = ((title == "PostgreSQL").then(Postgres::start), options.events(1_000_000));
+        let (postgres, events) = ((title == "PostgreSQL").then(server::postgres), options.events(1_000_000));
         let server = Server::gateway(&config(postgres.as_ref())).await;
-        let api = Api(
-            reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap(),
-            format!("http://{}/v1/", server.address),
-        );
+        let api = Api::of(&server);
         load::send(server.address, &deposits(events), 4, Duration::from_secs(1800)).await;
         api.until_live().await;
         let [mut ours, mut theirs, mut appended, mut visible]: [Series; 4] = Default::default();
@@ -105,7 +89,7 @@ fn config(postgres: Option<&Postgres>) -> String {
         on.Deposited = """INSERT INTO balances VALUES (:stream, CAST(:data ->> 'amount' AS BIGINT))
                           ON CONFLICT (wallet) DO UPDATE SET piastres = balances.piastres + excluded.piastres"""
         queries.balance = "SELECT piastres FROM balances WHERE wallet = :wallet""#,
-        postgres.map(|postgres| format!("database = '{}'", postgres.url)).unwrap_or_default()
+        postgres.map(|postgres| format!("database = '{}'", server::plain_url(postgres))).unwrap_or_default()
     )
 }
 

@@ -3,6 +3,7 @@
 use std::{env, fs, net::SocketAddr, process::Stdio};
 
 use clap::ValueEnum;
+use onceward_testkit::Postgres;
 use tempfile::TempDir;
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
@@ -23,6 +24,20 @@ pub struct Server {
 /// Under `target`, since the system's temporary folder may be in memory, where an fsync is free.
 pub fn scratch_folder() -> TempDir {
     tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
+}
+
+/// With PostgreSQL's own defaults. Its folder is not under `target`, which its user may not be able to reach.
+pub fn postgres() -> Postgres {
+    Postgres::start_in(tempfile::tempdir_in("/var/tmp").unwrap())
+}
+
+/// Without TLS, as over a socket on one machine.
+pub fn plain_url(postgres: &Postgres) -> String {
+    format!("{}?sslmode=disable", postgres.url)
+}
+
+pub fn store(postgres: Option<&Postgres>) -> String {
+    postgres.map(|postgres| format!("store = '{}'\n", plain_url(postgres))).unwrap_or_default()
 }
 
 /// The shipped defaults, with a tolerance that outlasts the run, since requests are signed beforehand.

@@ -7,14 +7,14 @@ use crate::{
     baselines::Baseline,
     load::{self, CONNECTIONS, Request},
     report::{Series, Table, against},
-    server::{Server, config},
+    server::{Server, config, postgres, store},
     sink::Sink,
     workload::{self, Streams},
 };
 
-/// With 1 KB events.
-const TIMES_THE_USUAL_INBOX: f64 = 3.0;
-const DELIVERED_SHARE_OF_CEILING: f64 = 0.30;
+/// With 1 KB events: times the usual inbox when storing, and the share of the ceiling when delivering.
+const SQLITE_TARGETS: (f64, f64) = (3.0, 0.30);
+const POSTGRES_TARGETS: (f64, f64) = (1.5, 0.30);
 
 #[derive(Default)]
 struct Measured {
@@ -24,6 +24,14 @@ struct Measured {
 }
 
 pub async fn run(options: &Options) {
+    for on_postgres in [false, true] {
+        run_on(options, on_postgres).await;
+    }
+}
+
+async fn run_on(options: &Options, on_postgres: bool) {
+    let (store, targets) =
+        if on_postgres { ("PostgreSQL", POSTGRES_TARGETS) } else { ("SQLite", SQLITE_TARGETS) };
     let mut table = Table::new(&[
         "Webhooks",
         "Onceward",
@@ -37,17 +45,17 @@ pub async fn run(options: &Options) {
     for (kilobytes, events) in [(1, 300_000), (8, 100_000)] {
         for streams in [Streams::Shared(1024), Streams::OneEach] {
             for (work, delivers) in [("stored", false), ("delivered", true)] {
-                let title = format!("{kilobytes} KB {work}, {}", streams.title());
+                let title = format!("{store}, {kilobytes} KB {work}, {}", streams.title());
                 if !options.wants(&format!("webhooks {title}")) {
                     continue;
                 }
                 let requests = workload::webhooks(options.events(events), kilobytes << 10, streams).into();
                 let (mut ours, mut ceiling, mut inbox) = <(Measured, Measured, Measured)>::default();
                 for _ in 0..options.rounds {
-                    ceiling.measure(Some(Baseline::Ceiling), &requests, delivers).await;
-                    ours.measure(None, &requests, delivers).await;
+                    ceiling.measure(Some(Baseline::Ceiling), &requests, delivers, false).await;
+                    ours.measure(None, &requests, delivers, on_postgres).await;
                     if !delivers {
-                        inbox.measure(Some(Baseline::UsualInbox), &requests, false).await;
+                        inbox.measure(Some(Baseline::UsualInbox), &requests, false, on_postgres).await;
                     }
                 }
                 let (share, times) = (ours.rate.over(&ceiling.rate), ours.rate.over(&inbox.rate));
@@ -57,13 +65,9 @@ pub async fn run(options: &Options) {
                     title,
                     ours.rate.rate(),
                     ceiling.rate.rate(),
-                    against(
-                        format!("{:.0}%", share * 100.0),
-                        share,
-                        target(delivers, DELIVERED_SHARE_OF_CEILING),
-                    ),
+                    against(format!("{:.0}%", share * 100.0), share, target(delivers, targets.1)),
                     if_stored(inbox.rate.rate()),
-                    if_stored(against(format!("{times:.1}"), times, target(true, TIMES_THE_USUAL_INBOX))),
+                    if_stored(against(format!("{times:.1}"), times, target(true, targets.0))),
                     format!("{:.1} ms", ours.p99_ms.median()),
                     format!("{:.0} MB", ours.megabytes.median()),
                 ]);
@@ -74,9 +78,16 @@ pub async fn run(options: &Options) {
 
 impl Measured {
     /// The gateway takes every request, so that its index sweeps and checkpoints are in the figure.
-    async fn measure(&mut self, baseline: Option<Baseline>, requests: &Rc<[Request]>, delivers: bool) {
+    async fn measure(
+        &mut self,
+        baseline: Option<Baseline>,
+        requests: &Rc<[Request]>,
+        delivers: bool,
+        on_postgres: bool,
+    ) {
         let mut sink = Sink::start().await;
-        let config = config(delivers.then_some(&sink.url));
+        let postgres = on_postgres.then(postgres);
+        let config = store(postgres.as_ref()) + &config(delivers.then_some(&sink.url));
         let (server, seconds) = match baseline {
             Some(baseline) => (Server::baseline(baseline, &config).await, 3),
             None => (Server::gateway(&config).await, 900),

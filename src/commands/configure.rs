@@ -61,18 +61,31 @@ impl Check {
         let overrides = Overrides { port: env::var("PORT").ok(), ..Overrides::default() };
         let config = Config::load(&Origin::File(file.clone()), &overrides)?;
         if let Some(unchecked) = config.check_projections().await?.pop() {
-            return Err(anyhow!("{unchecked}; bring its database up, and check again"));
+            return Err(anyhow!("{unchecked}; mend that or its `database`, and check again"));
         }
-        let Config { locations, sources, destinations, guards, projections, alerts, .. } = config;
+        for outbox in &config.outboxes {
+            outbox
+                .check()
+                .await
+                .map_err(|cause| anyhow!("the outbox {} cannot be read: {cause}", outbox.name))?;
+        }
+        if let Some(address) = &config.locations.postgres {
+            address.connect().await.map_err(|cause| anyhow!("{cause}; check `store`"))?;
+        }
+        let Config { locations, sources, outboxes, destinations, guards, projections, alerts, .. } = config;
         say!(
             "{} is valid: {}, {}.",
             file.display(),
-            count(sources.len(), "source"),
+            count(sources.len() + outboxes.len(), "source"),
             count(destinations.len(), "destination")
         )?;
-        say!("  store     {}", locations.store.display())?;
+        say!("  store     {}", locations.store_name())?;
         for source in sources {
             say!("  receives  {} at http://{}/in/{}", source.scheme().name, locations.listen, source.name)?;
+        }
+        for outbox in outboxes {
+            let how = outbox.slot().map_or("by polling".into(), |slot| format!("through the slot {slot}"));
+            say!("  reads     {} from {} in {}, {how}", outbox.name, outbox.table, outbox.address)?;
         }
         for destination in destinations {
             let sources = destination.policy.filter.sources.join(", ");

@@ -1,10 +1,11 @@
-//! `onceward retry`, `skip`, `pause`, `resume`, `release` and `forget`
+//! `onceward retry`, `skip`, `pause`, `resume`, `release`, `forget` and `drop-slot`
 
 use std::io::{self, IsTerminal};
 
 use anyhow::{Result, bail, ensure};
-use onceward_core::wire::{Affected, Mend, ProjectionStatus, ReleaseOrder};
+use onceward_core::wire::{Affected, Mend, ReleaseOrder};
 use reqwest::Method;
+use serde::de::IgnoredAny;
 
 use crate::{
     client::Remote,
@@ -25,7 +26,7 @@ pub struct Target {
 #[command(group = clap::ArgGroup::new("which").required(true))]
 pub struct Streams {
     /// The destination's name
-    #[arg(long, short, value_name = "NAME", required_unless_present = "projection")]
+    #[arg(long, short, value_name = "NAME", required_unless_present_any = ["projection", "outbox"])]
     destination: Option<String>,
     /// One failing stream
     #[arg(long, group = "which")]
@@ -36,6 +37,12 @@ pub struct Streams {
     /// A failed projection, in place of a destination
     #[arg(long, value_name = "NAME", group = "which", conflicts_with = "destination")]
     projection: Option<String>,
+    /// To skip in a projection: the position of the event, which `stuck` gives
+    #[arg(long, requires = "projection")]
+    position: Option<u64>,
+    /// To retry: a stopped outbox source, in place of a destination
+    #[arg(long, value_name = "NAME", group = "which", conflicts_with = "destination")]
+    outbox: Option<String>,
     #[command(flatten)]
     remote: Remote,
 }
@@ -78,6 +85,46 @@ pub struct Release {
     yes: bool,
     #[command(flatten)]
     remote: Remote,
+}
+
+#[derive(clap::Args)]
+pub struct DropSlot {
+    /// The outbox source
+    name: String,
+    /// The source has left the configuration, and you have dropped its slot by hand: stop listing it
+    #[arg(long)]
+    dropped: bool,
+    /// Do not ask first
+    #[arg(long, short)]
+    yes: bool,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+impl DropSlot {
+    pub async fn run(&self) -> Result<()> {
+        let (client, name) = (self.remote.connect()?, &self.name);
+        if self.dropped {
+            let show = |done: &Affected| say!("Forgot {}.", count(done.affected, "slot"));
+            return client
+                .call_and_print(client.request(Method::POST, &["outboxes", name, "forget-slots"]), show)
+                .await
+                .map(drop);
+        } else if !self.yes {
+            confirm(&format!(
+                "{name} will stop reading, and rows that are deleted from its table from now on will never arrive."
+            ))?;
+        }
+        let show = |_: &IgnoredAny| {
+            say!(
+                "The slot is gone. Remove {name} from the configuration, or start it afresh with `onceward retry --outbox {name}`."
+            )
+        };
+        client
+            .call_and_print(client.request(Method::POST, &["outboxes", name, "drop-slot"]), show)
+            .await
+            .map(drop)
+    }
 }
 
 impl Release {
@@ -143,14 +190,22 @@ impl Streams {
 
     async fn order(&self, command: &str, tell: impl FnOnce(usize) -> String) -> Result<()> {
         let client = self.remote.connect()?;
-        if let Some(name) = &self.projection {
-            let show = |_: &ProjectionStatus| {
-                say!("{name} is trying to go on. `onceward status` shows how far it gets.")
+        if self.outbox.is_some() && command == "skip" {
+            bail!(Usage("an outbox skips no row; use `onceward retry --outbox`".into()));
+        }
+        if let Some((kind, name)) = self
+            .projection
+            .as_ref()
+            .map(|name| ("projections", name))
+            .or(self.outbox.as_ref().map(|name| ("outboxes", name)))
+        {
+            let does = if command == "skip" { "passes over that event, and is" } else { "is" };
+            let show = |_: &IgnoredAny| {
+                say!("{name} {does} trying to go on. `onceward status` shows how far it gets.")
             };
-            return client
-                .call_and_print(client.request(Method::POST, &["projections", name, command]), show)
-                .await
-                .map(drop);
+            let request =
+                client.request(Method::POST, &[kind, name, command]).query(&[("position", self.position)]);
+            return client.call_and_print(request, show).await.map(drop);
         }
         let request = client.request(
             Method::POST,

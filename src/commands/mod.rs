@@ -3,6 +3,7 @@ pub mod configure;
 pub mod lab;
 pub mod lab_init;
 pub mod mend;
+pub mod migrate;
 pub mod rebuild;
 pub mod replay;
 pub mod send;

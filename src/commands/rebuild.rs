@@ -3,13 +3,12 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use onceward_core::wire::{ProjectionState, ProjectionStatus};
 use reqwest::Method;
 
 use crate::{
     client::Remote,
-    output::{printable, say},
+    output::{printable, progress_bar, say},
 };
 
 const POLL: Duration = Duration::from_millis(50);
@@ -31,9 +30,7 @@ impl Rebuild {
         let look = || client.request(Method::GET, &["projections", name]);
         let mut status: ProjectionStatus =
             client.call(client.request(Method::POST, &["projections", name, "rebuild"])).await?;
-        let style = ProgressStyle::with_template("{bar:30} {human_pos}/{human_len}  {eta} left")
-            .expect("a fixed template");
-        let bar = ProgressBar::new(0).with_style(style).with_finish(ProgressFinish::AndClear);
+        let bar = progress_bar();
         while status.state == ProjectionState::Rebuilding
             && !self.no_wait
             && (status.trouble.is_none() || status.rebuild_position.is_some())

@@ -22,9 +22,9 @@ pub struct Serve {
     /// The address to listen on [default: 127.0.0.1:7420, or 0.0.0.0:$PORT]
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
-    /// The store's file [default: onceward.db]
-    #[arg(long, value_name = "FILE")]
-    store: Option<PathBuf>,
+    /// The store: a file, or a postgres:// URL [default: onceward.db]
+    #[arg(long, value_name = "STORE")]
+    store: Option<String>,
     /// With no configuration: receive this provider at /in/SCHEME, with the secret in ONCEWARD_SECRET
     #[arg(long, value_parser = super::scheme_parser(), ignore_case = true)]
     scheme: Option<&'static Scheme>,

@@ -5,7 +5,7 @@ use std::io;
 use anyhow::Result;
 use onceward_core::{
     breaker::State,
-    wire::{Attempts, Status},
+    wire::{Attempts, Node, Status},
 };
 use reqwest::Method;
 
@@ -49,6 +49,9 @@ fn show_status(status: &Status) -> io::Result<()> {
         sources,
         destinations,
         projections,
+        outboxes,
+        nodes,
+        unattended,
     } = status;
     say!(
         "Onceward {version}, up {}, {} in the log (epoch {epoch})",
@@ -102,14 +105,43 @@ fn show_status(status: &Status) -> io::Result<()> {
         let rows = projections.iter().map(|it| {
             [
                 it.name.clone(),
-                format!("{:?}", it.state).to_lowercase(),
+                match &it.trouble {
+                    Some(trouble) if !trouble.is_failure => "waiting for its database".into(),
+                    _ => format!("{:?}", it.state).to_lowercase(),
+                },
                 it.position.to_string(),
                 it.lag.to_string(),
             ]
         });
         table(["projection", "state", "position", "lag"], rows)?;
     }
-    if projections.iter().any(|it| it.trouble.is_some())
+    if !outboxes.is_empty() {
+        say!()?;
+        let rows = outboxes.iter().map(|it| {
+            let (state, retained) = (
+                if it.trouble.is_some() { "stopped" } else { "reading" },
+                it.retained_wal_bytes.map(|bytes| format!("{} MB", bytes >> 20)),
+            );
+            [
+                it.name.clone(),
+                it.slot.clone().unwrap_or("none: it polls".into()),
+                state.into(),
+                it.rows.to_string(),
+                retained.unwrap_or_default(),
+            ]
+        });
+        table(["outbox", "slot", "state", "rows", "WAL kept"], rows)?;
+    }
+    if !nodes.is_empty() {
+        say!()?;
+        let name = |it: &Node| format!("{}{}", it.address, if it.is_answering { " (this one)" } else { "" });
+        table(["node", "duties"], nodes.iter().map(|it| [name(it), it.duties.join(", ")]))?;
+    }
+    if !unattended.is_empty() {
+        say!("\n{BAD}No node answers for:{BAD:#} {}", unattended.join(", "))?;
+    }
+    if outboxes.iter().any(|it| it.trouble.is_some())
+        || projections.iter().any(|it| it.trouble.is_some())
         || destinations
             .iter()
             .any(|it| it.paused.is_some() || it.breaker != State::Closed || it.retrying + it.exhausted > 0)

@@ -39,6 +39,8 @@ fn show(list: &StuckList) -> io::Result<()> {
             (StuckKind::Gap, _) => "gap".to_owned(),
             (StuckKind::SetAside, _) => "set aside".to_owned(),
             (StuckKind::Projection, _) => "projection stopped".to_owned(),
+            (StuckKind::Outbox, _) => "outbox stopped".to_owned(),
+            (StuckKind::Unattended, _) => "unattended".to_owned(),
             (StuckKind::Orphaned, _) => "orphaned".to_owned(),
             (StuckKind::Breaker, Some(due)) => format!("breaker open, probing {due}"),
             (StuckKind::Breaker, None) => "breaker open".to_owned(),
@@ -66,12 +68,9 @@ fn show_row(state: &str, row: &Stuck) -> io::Result<()> {
     let replay = row.replay.as_ref().map(|id| format!(", in the replay {id}"));
     let attempts = row.attempts.map(|attempts| format!(", {}", count(attempts, "attempt")));
     say!("{BAD}{state}{BAD:#}: {}{}{}", row.name, place.unwrap_or_default(), replay.unwrap_or_default())?;
-    say!(
-        "  {} waiting for {}{}",
-        count(row.backlog, "event"),
-        span_from_now(row.since),
-        attempts.unwrap_or_default()
-    )?;
+    let backlog =
+        if row.backlog > 0 { format!("{} waiting ", count(row.backlog, "event")) } else { String::new() };
+    say!("  {backlog}for {}{}", span_from_now(row.since), attempts.unwrap_or_default())?;
     if let Some(id) = &row.event_id {
         say!("  {FAINT}event{FAINT:#}  {}", printable(id))?;
     }

@@ -3,7 +3,9 @@
 mod access;
 mod api;
 mod breakers;
+mod brokers;
 mod clients;
+mod cluster;
 mod commands;
 mod crashes;
 mod delivery;
@@ -12,6 +14,7 @@ mod lab;
 mod lifecycle;
 mod live;
 mod monitoring;
+mod outbox;
 mod projections;
 mod providers;
 mod replays;
@@ -19,3 +22,6 @@ mod sequences;
 mod support;
 mod webhooks;
 mod websocket;
+
+/// Whether gateways keep their store in PostgreSQL unless they name one.
+const ON_POSTGRES: bool = false;

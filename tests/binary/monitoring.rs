@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use crate::support::{Gateway, Handler, Printed, closed_port, eventually, node};
 
 const GUARD: &str = "[guards.g]\nlisten = '127.0.0.1:0'\nupstream = 'http://127.0.0.1:9'";
+const OUTBOX: &str = "[sources.o]\noutbox = 'postgres://app@127.0.0.1:9/shop'\nmode = 'wal'";
 const PROJECTION: &str = "[projections.p]\nsources = 'api'\nschema = ''\non.any = 'SELECT 1'";
 
 #[tokio::test]
@@ -18,10 +19,12 @@ async fn alerts_tell_of_an_outage_and_its_end_and_are_signed() {
     let gateway =
         Gateway::to(&handler.url, &format!("breaker = {{ consecutive = 2, cooldown = '50ms' }}\n{alerts}"))
             .await;
-    pager.received(1).await;
+    // PostgreSQL's disk is not ours to see.
+    let disks = usize::from(!crate::ON_POSTGRES);
+    pager.received(disks).await;
     gateway.order("1", "a", "paid").await;
     gateway.order("2", "b", "paid").await;
-    pager.received(3).await;
+    pager.received(2 + disks).await;
     dial.set(200);
 
     let keys = Keys::new(
@@ -30,17 +33,17 @@ async fn alerts_tell_of_an_outage_and_its_end_and_are_signed() {
     )
     .unwrap();
     let mut told = Vec::new();
-    for alert in pager.received(5).await {
+    for alert in pager.received(4 + disks).await {
         keys.verify(&alert.headers, &alert.body, jiff::Timestamp::now().as_second(), DEFAULT_TOLERANCE)
             .unwrap();
         told.push(serde_json::from_slice::<Value>(&alert.body).unwrap());
     }
     told.sort_by_key(|alert| alert["type"].to_string());
     let types: Vec<_> = told.iter().map(|alert| &alert["type"]).collect();
-    assert_eq!(
-        types,
-        ["breaker.closed", "breaker.opened", "disk.low", "waiting.cleared", "waiting.too_long"]
-    );
+    let mut expected =
+        vec!["breaker.closed", "breaker.opened", "disk.low", "waiting.cleared", "waiting.too_long"];
+    expected.retain(|kind| disks == 1 || *kind != "disk.low");
+    assert_eq!(types, expected);
     assert_eq!(
         told[1]["text"],
         "Onceward: the breaker of app has opened: 2 failed in a row; the last: status 503"
@@ -50,7 +53,7 @@ async fn alerts_tell_of_an_outage_and_its_end_and_are_signed() {
 #[tokio::test]
 async fn metrics_show_the_age_of_the_oldest_waiting_event_and_all_that_the_example_rules_use() {
     let (handler, dial) = Handler::dialled(500).await;
-    let gateway = Gateway::to(&handler.url, &format!("retry = []\n{GUARD}\n{PROJECTION}")).await;
+    let gateway = Gateway::to(&handler.url, &format!("retry = []\n{GUARD}\n{PROJECTION}\n{OUTBOX}")).await;
     let metric = async |name: &str| -> f64 {
         let page = gateway.get("/metrics").await.text;
         page.lines()
@@ -77,7 +80,12 @@ async fn metrics_show_the_age_of_the_oldest_waiting_event_and_all_that_the_examp
     let rules = include_str!("../../examples/prometheus/rules.yml");
     let used: BTreeSet<_> =
         Regex::new(r"onceward_\w+").unwrap().find_iter(rules).map(|name| name.as_str()).collect();
-    assert!(used.len() > 5 && used.iter().all(|name| page.contains(&format!("# TYPE {name} "))), "{used:?}");
+    assert!(
+        used.len() > 5
+            && used.iter().all(|name| page.contains(&format!("# TYPE {name} "))
+                || (crate::ON_POSTGRES && name.contains("disk"))),
+        "{used:?}"
+    );
 }
 
 #[tokio::test]

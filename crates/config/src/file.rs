@@ -3,14 +3,17 @@
 use std::{
     env,
     fmt::Display,
-    fs, io,
+    fs, io, mem,
     ops::{Range, RangeInclusive},
     path::{Path, PathBuf},
     time::Duration,
 };
 
 use serde::de::DeserializeOwned;
-use toml::Spanned;
+use toml::{
+    Spanned,
+    de::{DeTable, DeValue},
+};
 
 use crate::{ConfigError, List, Text, error, parse_duration};
 
@@ -44,20 +47,39 @@ impl File {
     }
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, ConfigError> {
-        let span = |error: &toml::de::Error| error.span().unwrap_or_default();
-        let document = toml::Deserializer::parse(&self.text).map_err(|error| {
-            let line = self.text.lines().nth(self.locate(span(&error).start).0 - 1).unwrap_or_default();
-            self.error(
-                span(&error),
-                format!("{}; {}", error.message(), error::syntax_mend(error.message(), line)),
-            )
-        })?;
-        T::deserialize(document).map_err(|error| self.error(span(&error), error::reword(error.message())))
+        self.typed(self.document()?)
+    }
+
+    fn document(&self) -> Result<Spanned<DeTable<'_>>, ConfigError> {
+        DeTable::parse(&self.text).map_err(|error| {
+            let span = error.span().unwrap_or_default();
+            let line = self.text.lines().nth(self.locate(span.start).0 - 1).unwrap_or_default();
+            self.error(span, format!("{}; {}", error.message(), error::syntax_mend(error.message(), line)))
+        })
+    }
+
+    fn typed<T: DeserializeOwned>(&self, table: Spanned<DeTable>) -> Result<T, ConfigError> {
+        T::deserialize(toml::Deserializer::from(table))
+            .map_err(|error| self.error(error.span().unwrap_or_default(), error::reword(error.message())))
+    }
+
+    /// As [`parse`](Self::parse), where the tables under `section` that have `key` are of a kind of their own.
+    pub fn parse_apart<T: DeserializeOwned, U: DeserializeOwned>(
+        &self,
+        section: &str,
+        key: &str,
+    ) -> Result<(T, U), ConfigError> {
+        let (mut document, mut apart) = (self.document()?, DeTable::new());
+        if let Some(DeValue::Table(tables)) = document.get_mut().get_mut(section).map(Spanned::get_mut) {
+            (apart, *tables) =
+                mem::take(tables).into_iter().partition(|(_, table)| table.get_ref().get(key).is_some());
+        }
+        Ok((self.typed(document)?, self.typed(Spanned::new(0..0, apart))?))
     }
 
     /// Passes over lines that are not TOML.
     pub fn parse_leniently<T: DeserializeOwned>(&self) -> Result<T, ConfigError> {
-        T::deserialize(toml::Deserializer::from(toml::de::DeTable::parse_recoverable(&self.text).0))
+        T::deserialize(toml::Deserializer::from(DeTable::parse_recoverable(&self.text).0))
             .or_else(|_| self.parse())
     }
 

@@ -117,6 +117,17 @@ pub struct StreamHead {
     pub last_time: Timestamp,
 }
 
+impl StreamHead {
+    pub fn at(last: &Event) -> Self {
+        Self {
+            source: last.source.clone(),
+            seq: last.seq,
+            closed: last.content.terminal,
+            last_time: last.time,
+        }
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {

@@ -5,6 +5,7 @@
 
 pub mod append;
 pub mod breaker;
+mod duty;
 mod event;
 mod filter;
 mod retry;
@@ -14,6 +15,7 @@ mod throttle;
 pub mod trace;
 pub mod wire;
 
+pub use duty::{Duty, assign};
 pub use event::{
     API_SOURCE, Content, Event, KeptHeaders, Outcome, Page, Position, Receipt, Seq, StreamHead, Webhook,
 };
@@ -38,4 +40,13 @@ pub fn digest<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> String {
 /// `time + span`, or the end of time.
 pub fn later(time: jiff::Timestamp, span: std::time::Duration) -> jiff::Timestamp {
     time.checked_add(span).unwrap_or(jiff::Timestamp::MAX)
+}
+
+/// A value as an id or a part of a name: itself where it can be, and otherwise its digest. `None` if it is empty.
+pub fn usable_name(value: &[u8]) -> Option<String> {
+    match str::from_utf8(value) {
+        Ok("") => None,
+        Ok(text) if text.len() <= MAX_NAME_BYTES && !text.contains(char::is_control) => Some(text.to_owned()),
+        _ => Some(format!("digest-{}", digest([value]))),
+    }
 }

@@ -63,11 +63,33 @@ pub enum Reason {
     SetAside(String),
 }
 
+/// The largest that every JSON reader keeps exactly.
+const MAX_NUMBER: u64 = 1 << 53;
+
 pub const AFTER_TERMINAL: &str = "a terminal event has closed its stream";
 
 /// The stream that set-aside events are released into.
 pub fn aside_stream(stream: &str) -> Arc<str> {
     format!("{stream}~aside").into()
+}
+
+impl Numbering {
+    /// From the value that `sequence` names.
+    pub fn parse(text: Option<&str>) -> Self {
+        let number = text.and_then(|text| text.trim().trim_end_matches(".0").parse().ok());
+        number.filter(|number| (1..=MAX_NUMBER).contains(number)).map_or(Self::Missing, Self::Given)
+    }
+
+    pub fn number(self) -> Option<u64> {
+        if let Self::Given(number) = self { Some(number) } else { None }
+    }
+}
+
+impl Reason {
+    /// `first_held` is the lowest number of the stream's held events.
+    pub fn gap(turn: Turn, first_held: Option<u64>) -> Self {
+        Self::Gap(turn.number, first_held.unwrap_or(0).saturating_sub(1).max(turn.number))
+    }
 }
 
 impl Turn {

@@ -13,7 +13,7 @@ use onceward_core::{
 use onceward_signature::{Keys, Scheme};
 use serde::Deserialize;
 
-use crate::HttpTarget;
+use crate::{Target, brokers::MAX_CHANNELS, message::Stamp, target::Transport};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
 const DEFAULT_CONCURRENCY: usize = 64;
@@ -22,9 +22,14 @@ const MAX_CONCURRENCY: usize = 4096;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct DestinationConfig {
-    url: Text,
+    pub(crate) url: Text,
     sources: Spanned<List>,
-    secrets: Spanned<List>,
+    secrets: Option<Spanned<List>>,
+    pub(crate) exchange: Option<Text>,
+    pub(crate) routing_key: Option<Text>,
+    pub(crate) topic: Option<Text>,
+    pub(crate) sasl: Option<Text>,
+    pub(crate) ca_file: Option<Text>,
     scheme: Option<Text>,
     types: Option<Spanned<List>>,
     #[serde(default)]
@@ -63,32 +68,22 @@ pub struct Destination {
     /// One of its sources has types such as `event.action`.
     pub refines_types: bool,
     pub start: Option<Start>,
-    pub target: HttpTarget,
+    pub target: Target,
 }
 
 impl DestinationConfig {
     pub fn build(&self, name: &str, known: &[KnownSource], file: &File) -> Result<Destination, ConfigError> {
-        let url = file.check(&self.url, |text| parse_http_url(&file.resolve(text)?))?;
         let mut filter = self.filter(known, file)?;
         let refines_types =
             known.iter().any(|source| source.refines_types && filter.takes_source(source.name));
         if refines_types {
             filter.cover_refinements();
         }
-        let scheme =
-            self.scheme.as_ref().map(|scheme| file.check(scheme, |name| Scheme::named(name))).transpose()?;
-        let scheme = scheme.unwrap_or(Scheme::STANDARD);
-        let secrets = file.resolve_all(&self.secrets)?;
-        let keys = file.check(&self.secrets, |_| Keys::for_signing(scheme, &secrets))?;
-        let mut headers = HeaderMap::new();
-        for (name, value) in &self.headers {
-            let (name, value) = file.check(value, |value| header(scheme, name, &file.resolve(value)?))?;
-            headers.insert(name, value);
-        }
         let timeout = file.duration(self.timeout.as_ref(), DEFAULT_TIMEOUT)?;
-        let target = file.check(&self.url, |_| HttpTarget::new(url, headers, keys, &secrets, timeout))?;
-
-        let concurrency = file.number(self.concurrency.as_ref(), 1..=MAX_CONCURRENCY, DEFAULT_CONCURRENCY)?;
+        let target = self.target(timeout, file)?;
+        let most =
+            if matches!(target.transport, Transport::Amqp(_)) { MAX_CHANNELS } else { MAX_CONCURRENCY };
+        let concurrency = file.number(self.concurrency.as_ref(), 1..=most, DEFAULT_CONCURRENCY)?;
         let interval = self.rate_limit.as_ref().map(|rate| file.check(rate, interval)).transpose()?;
         let limits = Limits { concurrency, interval, breaker: self.breaker.build(timeout, file)? };
         let waits = |list: &List| list.0.iter().map(|wait| parse_duration(wait)).collect::<Result<_, _>>();
@@ -100,6 +95,35 @@ impl DestinationConfig {
             on_exhausted: self.on_exhausted,
         };
         Ok(Destination { name: name.into(), policy, limits, refines_types, start: self.start, target })
+    }
+
+    fn target(&self, timeout: Duration, file: &File) -> Result<Target, ConfigError> {
+        let url = file.check(&self.url, |text| file.resolve(text))?;
+        let scheme =
+            self.scheme.as_ref().map(|scheme| file.check(scheme, |name| Scheme::named(name))).transpose()?;
+        let scheme = scheme.unwrap_or(Scheme::STANDARD);
+        let secrets =
+            self.secrets.as_ref().map(|list| file.resolve_all(list)).transpose()?.unwrap_or_default();
+        let keys = self
+            .secrets
+            .as_ref()
+            .map(|list| file.check(list, |_| Keys::for_signing(scheme, &secrets)))
+            .transpose()?;
+        let mut headers = HeaderMap::new();
+        for (name, value) in &self.headers {
+            let (name, value) = file.check(value, |value| header(scheme, name, &file.resolve(value)?))?;
+            headers.insert(name, value);
+        }
+        if let Some((origin, transport)) = self.broker(url.trim(), timeout, file)? {
+            return Ok(Target { origin, stamp: Stamp { headers, keys }, timeout, transport });
+        }
+        file.check(&self.url, |_| {
+            let url = parse_http_url(&url)?;
+            let keys = keys.ok_or(
+                r#"`secrets` is missing, and deliveries over HTTP are signed; add secrets = ["env:NAME"]"#,
+            )?;
+            Target::http(url, headers, keys, &secrets, timeout)
+        })
     }
 
     fn filter(&self, known: &[KnownSource], file: &File) -> Result<Filter, ConfigError> {

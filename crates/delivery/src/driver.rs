@@ -1,10 +1,9 @@
 //! Runs one destination: does what its schedulers decide, and tells them what came of that.
 
-use std::{future, iter, mem, sync::Arc, time::Duration};
+use std::{future, iter, mem, pin::pin, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use onceward_core::{Event, Position, scheduler::Report};
-use onceward_store::StopOnPanic;
 use tokio::{
     sync::{mpsc, oneshot},
     task::JoinError,
@@ -56,14 +55,17 @@ impl Driver {
         iter::once(&mut self.live).chain(self.replays.running())
     }
 
-    /// Runs until `stop` is dropped, and then drains.
+    /// Runs until `stop` returns, and then drains.
     pub async fn run(
         mut self,
-        mut commands: mpsc::UnboundedReceiver<Command>,
-        mut stop: oneshot::Receiver<()>,
+        commands: &mut mpsc::UnboundedReceiver<Command>,
+        stop: impl Future<Output = ()>,
     ) {
-        let _stop = StopOnPanic;
+        let mut stop = pin!(stop);
         loop {
+            if self.shared.lease.has_lapsed() {
+                return;
+            }
             let wake_at = self.start_work();
             tokio::select! {
                 biased;
@@ -78,8 +80,11 @@ impl Driver {
                 () = sleep_until(wake_at) => {}
             }
         }
-        drop(commands);
-        if timeout(DRAIN_TIME, self.drain()).await.is_err() {
+        let drained = tokio::select! {
+            drained = timeout(DRAIN_TIME, self.drain()) => drained,
+            never = refuse(commands) => never,
+        };
+        if drained.is_err() {
             let destination = &*self.shared.destination.name;
             tracing::warn!(
                 destination,
@@ -124,11 +129,11 @@ impl Driver {
         if progress.is_empty() && endings.is_empty() {
             return;
         }
-        let store = self.shared.store.clone();
+        let (store, lease) = (self.shared.store.clone(), self.shared.lease.clone());
         self.saving = true;
         self.shared.tasks.spawn(async move {
             for (progress, track) in progress {
-                persist(|| store.save_progress(track.clone(), progress.clone())).await;
+                persist(|| store.save_progress(track.clone(), progress.clone(), &lease)).await;
             }
             for ending in endings {
                 persist(|| ending.save(&*store)).await;
@@ -162,6 +167,12 @@ impl Driver {
             Done::Saved => self.saving = false,
         }
     }
+}
+
+/// Whoever asks meanwhile learns at once that no driver is there. It never returns.
+pub(crate) async fn refuse<T>(commands: &mut mpsc::UnboundedReceiver<Command>) -> T {
+    while commands.recv().await.is_some() {}
+    future::pending().await
 }
 
 /// Gives the time and cause if a replay was told to stop, which holds for the whole destination.

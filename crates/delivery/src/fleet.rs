@@ -1,24 +1,29 @@
 //! Keeps the running destinations in step with the configuration.
 
-use std::{collections::BTreeMap, mem, sync::Arc};
+use std::{collections::BTreeMap, mem, sync::Arc, time::Duration};
 
 use onceward_core::{
+    Duty, Position,
     breaker::History,
-    scheduler::{Progress, Saved, Track, Valve},
+    scheduler::{Track, Valve},
 };
-use onceward_store::{Store, StoreError};
+use onceward_store::{Lease, Notes, StopOnPanic, Store, StoreError};
 use tokio::{
-    sync::{mpsc, oneshot},
+    sync::{mpsc, watch},
     task::JoinHandle,
+    time::sleep,
 };
 
 use crate::{
     Destination, Handle, Start,
-    driver::Driver,
+    driver::{Command, Driver, refuse},
     orphans::FILTERS,
     replays::{Replays, STARTS},
-    walk::{Shared, Tasks, Walk, starting_after},
+    walk::{Shared, Tasks, Walk},
 };
+
+/// So that a restart forgets neither an outage nor an operator's hold. Guards' are here too.
+pub const BREAKERS: Notes<History> = Notes::of_kind("breaker");
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -39,7 +44,7 @@ pub struct Fleet {
 struct Running {
     handle: Handle,
     /// Dropping it starts the drain.
-    _stop: oneshot::Sender<()>,
+    settings: watch::Sender<Arc<Destination>>,
     task: JoinHandle<()>,
 }
 
@@ -54,41 +59,37 @@ impl Fleet {
 
     /// Starts, updates and stops destinations. After an error, those that were running run on as they were.
     /// One that is removed keeps its place in the store, and carries on from there if it comes back.
-    pub async fn apply(
-        &mut self,
-        destinations: Vec<Destination>,
-        breakers: &BTreeMap<String, History>,
-    ) -> Result<(), StartError> {
-        let destinations: Vec<_> = destinations.into_iter().map(Arc::new).collect();
-        let mut loaded = Vec::new();
-        for destination in
-            destinations.iter().filter(|destination| !self.running.contains_key(&destination.name))
-        {
+    pub async fn apply(&mut self, destinations: Vec<Destination>) -> Result<(), StartError> {
+        let (store, mut new) = (&*self.store, Vec::new());
+        for destination in destinations.iter().filter(|it| !self.running.contains_key(&it.name)) {
             if let Some(drain) = self.draining.remove(&destination.name) {
                 _ = drain.await;
             }
-            loaded.push((destination, self.place_of(destination).await?));
+            new.extend(first_place(store, destination).await?.map(|cursor| (&destination.name, cursor)));
         }
-        let mut drivers = BTreeMap::new();
-        for (destination, (saved, is_new)) in loaded {
-            let history = breakers.get(&*destination.name).cloned().unwrap_or_default();
-            drivers
-                .insert(destination.name.clone(), self.restore(destination, saved, is_new, history).await?);
+        for (name, cursor) in new {
+            store.begin_track(Track::live(name.clone()), cursor).await?;
+            STARTS.agree(store, name, cursor).await?;
         }
-        let filters = FILTERS.load(&*self.store).await?;
+        let filters = FILTERS.load(store).await?;
         for changed in destinations.iter().filter(|it| filters.get(&*it.name) != Some(&it.policy.filter)) {
-            FILTERS.save(&*self.store, &changed.name, &changed.policy.filter).await?;
+            FILTERS.save(store, &changed.name, &changed.policy.filter).await?;
         }
 
         let mut before = mem::take(&mut self.running);
-        for destination in destinations {
+        for destination in destinations.into_iter().map(Arc::new) {
             let name = destination.name.clone();
-            if let Some(driver) = drivers.remove(&name) {
-                self.running.insert(name, start(driver));
-            } else if let Some(running) = before.remove(&name) {
+            let running = if let Some(running) = before.remove(&name) {
+                running.settings.send_replace(destination.clone());
                 _ = running.handle.ask(|driver| driver.reconfigure(destination)).await;
-                self.running.insert(name, running);
-            }
+                running
+            } else {
+                let ((commands, inbox), (settings, latest)) =
+                    (mpsc::unbounded_channel(), watch::channel(destination));
+                let task = tokio::spawn(attend(self.store.clone(), latest, inbox));
+                Running { handle: Handle { commands, store: self.store.clone() }, settings, task }
+            };
+            self.running.insert(name, running);
         }
         for destination in before.keys() {
             tracing::warn!(%destination, "removed; what it has not been sent waits until it returns");
@@ -109,48 +110,71 @@ impl Fleet {
     fn retire(&mut self, running: BTreeMap<Arc<str>, Running>) {
         self.draining.extend(running.into_iter().map(|(name, running)| (name, running.task)));
     }
+}
 
-    /// Also says whether the destination is new.
-    async fn place_of(&self, destination: &Destination) -> Result<(Saved, bool), StartError> {
-        if let Some(saved) = self.store.load_progress(Track::live(destination.name.clone())).await? {
-            return Ok((saved, false));
-        }
-        let (head, sources) = (self.store.feed().head(), self.store.sources().await?);
-        let first = destination.policy.filter.sources.iter().filter_map(|source| sources.get(source)).min();
-        let cursor = match (first, destination.start) {
-            (None, _) | (_, Some(Start::Now)) => head,
-            (Some(first), Some(Start::Beginning)) => first - 1,
-            (Some(_), None) => return Err(StartError::Undecided(destination.name.clone())),
-        };
-        Ok((starting_after(cursor), true))
+/// `None` for a destination that has a place already.
+async fn first_place(store: &dyn Store, destination: &Destination) -> Result<Option<Position>, StartError> {
+    // In this order, since another node that starts now saves a place before it takes any event.
+    let (head, sources) = (store.feed().head(), store.sources().await?);
+    if store.load_progress(Track::live(destination.name.clone())).await?.is_some() {
+        return Ok(None);
     }
-
-    async fn restore(
-        &self,
-        destination: &Arc<Destination>,
-        saved: Saved,
-        is_new: bool,
-        breaker: History,
-    ) -> Result<Driver, StoreError> {
-        let (store, track) = (self.store.clone(), Track::live(destination.name.clone()));
-        if is_new {
-            STARTS.save(&*store, &destination.name, &saved.place.cursor).await?;
-            let progress = Progress { place: saved.place.clone(), ..Progress::default() };
-            store.save_progress(track.clone(), Arc::new(progress)).await?;
-        }
-        let live = Walk::restore(&*store, track, destination.policy.clone(), saved).await?;
-        let (replays, valve) =
-            (Replays::restore(&*store, destination).await?, Valve::new(destination.limits, breaker));
-        Ok(Driver::new(
-            Shared { store, destination: destination.clone(), valve, tasks: Tasks::new() },
-            live,
-            replays,
-        ))
+    let first = destination.policy.filter.sources.iter().filter_map(|source| sources.get(source)).min();
+    match (first, destination.start) {
+        (None, _) | (_, Some(Start::Now)) => Ok(Some(head)),
+        (Some(first), Some(Start::Beginning)) => Ok(Some(first - 1)),
+        (Some(_), None) => Err(StartError::Undecided(destination.name.clone())),
     }
 }
 
-fn start(driver: Driver) -> Running {
-    let ((commands, inbox), (stop, stopped)) = (mpsc::unbounded_channel(), oneshot::channel());
-    let handle = Handle { commands, store: driver.shared.store.clone() };
-    Running { handle, _stop: stop, task: tokio::spawn(driver.run(inbox, stopped)) }
+/// Delivers whenever the destination is this node's duty, until the sender of `settings` is dropped.
+async fn attend(
+    store: Arc<dyn Store>,
+    settings: watch::Receiver<Arc<Destination>>,
+    mut commands: mpsc::UnboundedReceiver<Command>,
+) {
+    let (_stop, name) = (StopOnPanic, settings.borrow().name.clone());
+    let removed = || {
+        let mut settings = settings.clone();
+        async move { _ = settings.wait_for(|_| false).await }
+    };
+    loop {
+        let duty = Duty::Destination(&name);
+        let lease = tokio::select! {
+            biased;
+            () = removed() => return,
+            lease = store.lease(&duty) => lease,
+            never = refuse(&mut commands) => never,
+        };
+        let destination = settings.borrow().clone();
+        match restore(store.clone(), destination, lease.clone()).await {
+            Ok(driver) => {
+                let stop = async { tokio::select!(() = removed() => (), () = lease.handover() => ()) };
+                tokio::select!(biased; () = lease.lost() => (), () = driver.run(&mut commands, stop) => ());
+            }
+            Err(error) => {
+                tracing::warn!(destination = %name, "delivery is waiting: {error}");
+                tokio::select!(() = sleep(Duration::from_secs(1)) => (), never = refuse(&mut commands) => never);
+            }
+        }
+    }
+}
+
+async fn restore(
+    store: Arc<dyn Store>,
+    destination: Arc<Destination>,
+    lease: Lease,
+) -> Result<Driver, StoreError> {
+    let (track, breaker) =
+        (Track::live(destination.name.clone()), BREAKERS.load(&*store).await?.remove(&*destination.name));
+    let forgotten = || {
+        StoreError::Failed("this destination's place was forgotten while it was configured here, and a restart begins it anew".into())
+    };
+    let saved = store.load_progress(track.clone()).await?.ok_or_else(forgotten)?;
+    let live = Walk::restore(&*store, track, destination.policy.clone(), saved).await?;
+    let (replays, valve) = (
+        Replays::restore(&*store, &destination).await?,
+        Valve::new(destination.limits, breaker.unwrap_or_default()),
+    );
+    Ok(Driver::new(Shared { store, destination, lease, valve, tasks: Tasks::new() }, live, replays))
 }

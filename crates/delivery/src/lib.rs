@@ -1,20 +1,26 @@
 //! Delivers the log to destinations. The scheduler in `onceward-core` decides; this crate carries out.
 
+mod amqp;
+mod brokers;
 mod config;
 mod driver;
 mod fleet;
 mod handle;
 mod http;
 mod journal;
+#[cfg(feature = "kafka")]
+mod kafka;
+mod message;
 mod orphans;
 mod replays;
+mod target;
 mod walk;
 
 pub use config::{Destination, DestinationConfig, KnownSource, Start};
-pub use fleet::{Fleet, StartError};
+pub use fleet::{BREAKERS, Fleet, StartError};
 pub use handle::{Handle, Stopped};
 pub use journal::{DURATION_BOUNDS, Tally};
+pub use message::Envelope;
 pub use orphans::Orphans;
 pub use replays::ReplayError;
-
-pub use crate::http::{Envelope, HttpTarget};
+pub use target::Target;

@@ -7,7 +7,7 @@ use onceward_core::{
     Event, Filter, Page, Position,
     scheduler::{Action, LANE_BYTES, Place, Policy, Report, Saved, Scheduler, Track, Valve},
 };
-use onceward_store::{Cursor, Limit, Scope, Store, StoreError};
+use onceward_store::{Cursor, Lease, Limit, Scope, Store, StoreError};
 use tokio::{
     task::{AbortHandle, JoinSet},
     time::sleep,
@@ -32,6 +32,7 @@ pub(crate) type Tasks = JoinSet<(Option<Arc<str>>, Done)>;
 pub(crate) struct Shared {
     pub store: Arc<dyn Store>,
     pub destination: Arc<Destination>,
+    pub lease: Lease,
     pub valve: Valve,
     pub tasks: Tasks,
 }

@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 
 use http::{HeaderMap, HeaderName};
-use onceward_core::{MAX_NAME_BYTES, digest};
+use onceward_core::{digest, usable_name};
 
 use crate::pointers::Pointers;
 
@@ -80,9 +80,9 @@ impl Reading<'_> {
     /// The first value that is present and not empty.
     pub fn value(&self, choice: &Choice) -> Option<String> {
         choice.selectors.iter().find_map(|selector| match selector {
-            Selector::Pointer { slot } => usable(self.json()?[*slot].as_ref()?.as_bytes()),
-            Selector::Header(name) => usable(self.headers.get(name)?.as_bytes()),
-            Selector::Form(field) => usable(&self.form_field(field)?),
+            Selector::Pointer { slot } => usable_name(self.json()?[*slot].as_ref()?.as_bytes()),
+            Selector::Header(name) => usable_name(self.headers.get(name)?.as_bytes()),
+            Selector::Form(field) => usable_name(&self.form_field(field)?),
             Selector::Body => Some(digest([self.body])),
         })
     }
@@ -108,14 +108,5 @@ impl Reading<'_> {
         let value = pair.splitn(2, |&byte| byte == b'=').nth(1)?;
         let spaced: Vec<_> = value.iter().map(|&byte| if byte == b'+' { b' ' } else { byte }).collect();
         Some(percent_encoding::percent_decode(&spaced).collect())
-    }
-}
-
-/// A value that cannot be a name is replaced by its digest, which is the same for every copy.
-fn usable(value: &[u8]) -> Option<String> {
-    match str::from_utf8(value) {
-        Ok("") => None,
-        Ok(text) if text.len() <= MAX_NAME_BYTES && !text.contains(char::is_control) => Some(text.to_owned()),
-        _ => Some(format!("digest-{}", digest([value]))),
     }
 }

@@ -17,9 +17,6 @@ use crate::selector::{Choice, Selectors};
 /// A forger must not be able to make us parse much.
 const MAX_REFUSED_PARSE_BYTES: usize = 64 << 10;
 
-/// The largest that every JSON reader keeps exactly.
-const MAX_NUMBER: u64 = 1 << 53;
-
 #[derive(Debug)]
 pub struct Source {
     pub name: Arc<str>,
@@ -76,13 +73,10 @@ impl Source {
             Some(value) if self.sequence.is_empty() => {
                 ([&self.name, ":", &value].concat(), Numbering::ByArrival)
             }
-            Some(value) => {
-                let number = reading
-                    .value(&self.sequence)
-                    .and_then(|text| text.trim().trim_end_matches(".0").parse().ok());
-                let number = number.filter(|number| (1..=MAX_NUMBER).contains(number));
-                ([&self.name, ":", &value].concat(), number.map_or(Numbering::Missing, Numbering::Given))
-            }
+            Some(value) => (
+                [&self.name, ":", &value].concat(),
+                Numbering::parse(reading.value(&self.sequence).as_deref()),
+            ),
             // Alone in its stream, it has nothing to wait for.
             None => ([&self.name, ":event:", &id].concat(), Numbering::ByArrival),
         };

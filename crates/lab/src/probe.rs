@@ -2,10 +2,11 @@
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
+use onceward_postgres::Address;
 use rusqlite::{OpenFlags, types::ValueRef};
 use serde_json::Value;
 use tokio::sync::Mutex;
-use tokio_postgres::{Client, Column, NoTls, SimpleQueryMessage, types::Type};
+use tokio_postgres::{Client, Column, SimpleQueryMessage, types::Type};
 
 use crate::{file::Call, identity::Identity, root_cause, sender::Sender, shell::Group, template::Template};
 
@@ -14,7 +15,7 @@ const SQLITE_BUSY: Duration = Duration::from_secs(10);
 
 pub enum Probe {
     Sqlite { path: PathBuf, sql: Template },
-    Postgres { config: Box<tokio_postgres::Config>, sql: Template, client: Mutex<Option<Arc<Client>>> },
+    Postgres { config: Box<Address>, sql: Template, client: Mutex<Option<Arc<Client>>> },
     Http { call: Call, pointer: Template },
     Command(Template),
 }
@@ -103,23 +104,19 @@ fn sqlite(path: &std::path::Path, sql: &str, purpose: Purpose) -> rusqlite::Resu
 }
 
 async fn postgres(
-    config: &tokio_postgres::Config,
+    config: &Address,
     kept: &Mutex<Option<Arc<Client>>>,
     sql: &str,
     purpose: Purpose,
-) -> Result<Vec<Vec<Value>>, tokio_postgres::Error> {
+) -> Result<Vec<Vec<Value>>, onceward_postgres::Error> {
     let mut kept = kept.lock().await;
     let client = match kept.clone().filter(|client| !client.is_closed()) {
         Some(client) => client,
-        None => {
-            let (client, connection) = config.connect(NoTls).await?;
-            tokio::spawn(connection);
-            kept.insert(Arc::new(client)).clone()
-        }
+        None => kept.insert(Arc::new(config.connect().await?)).clone(),
     };
     drop(kept);
     if purpose == Purpose::SetUp {
-        return client.batch_execute(sql).await.map(|()| Vec::new());
+        return Ok(client.batch_execute(sql).await.map(|()| Vec::new())?);
     }
     // Every type has a text form, and only its column says what that stands for.
     let statement = client.prepare(sql).await?;

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, ops::Range, path::Path, sync::Arc, time::Durati
 
 use onceward_config::{ConfigError, File, List, Spanned, Text};
 use onceward_core::{Filter, Pattern};
+use onceward_postgres::Address;
 use serde::Deserialize;
 
 use crate::{
@@ -20,7 +21,8 @@ const MAX_NAME_CHARS: usize = 40;
 const HANDLER_VERBS: [&str; 8] = ["INSERT", "UPDATE", "DELETE", "REPLACE", "MERGE", "WITH", "SELECT", "CALL"];
 const SCHEMA_VERBS: [&str; 5] = ["CREATE", "ALTER", "INSERT", "COMMENT", "GRANT"];
 /// These would not go with the version, or would take more than it with them.
-const NOT_A_VERSIONS_OWN: [&str; 4] = ["EXTENSION", "SCHEMA", "TEMP", "TEMPORARY"];
+const NOT_A_VERSIONS_OWN: [&str; 8] =
+    ["ROLE", "USER", "GROUP", "DEFAULT", "EXTENSION", "SCHEMA", "TEMP", "TEMPORARY"];
 /// So that a database which hangs does not hold up a start.
 const CHECK_TIME: Duration = Duration::from_secs(10);
 const RESERVED_PARAMETERS: [&str; 3] = ["min_position", "wait", "ticket"];
@@ -41,7 +43,7 @@ pub struct ProjectionConfig {
 pub struct Settings {
     pub name: Arc<str>,
     pub(crate) definition: Definition,
-    pub(crate) postgres: Option<tokio_postgres::Config>,
+    pub(crate) postgres: Option<Address>,
     pub(crate) limits: QueryLimits,
     spans: Spans,
 }
@@ -54,9 +56,17 @@ struct Spans {
 }
 
 impl ProjectionConfig {
-    /// `refines_types` says that one of its sources has types such as `event.action`.
-    pub fn build(&self, name: &Text, refines_types: bool, file: &File) -> Result<Settings, ConfigError> {
-        if name.get_ref().len() > MAX_NAME_CHARS || ["public", "onceward"].contains(&name.get_ref().as_str())
+    /// `refines_types` says that one of its sources has types such as `event.action`. `store` is the store's own PostgreSQL.
+    pub fn build(
+        &self,
+        name: &Text,
+        refines_types: bool,
+        store: Option<&Address>,
+        file: &File,
+    ) -> Result<Settings, ConfigError> {
+        if name.get_ref().len() > MAX_NAME_CHARS
+            || ["public", "onceward"].contains(&name.get_ref().as_str())
+            || name.get_ref().starts_with("pg_")
         {
             return Err(file.error(name.span(), format!("its views get a schema of this name; choose another, of up to {MAX_NAME_CHARS} characters")));
         }
@@ -68,6 +78,15 @@ impl ProjectionConfig {
                 .error(self.on.span(), "there are no handlers; add TYPE = \"SQL\" for each type of event"));
         }
         handlers.iter().try_for_each(|(_, sql)| file.check(sql, |sql| check_handler(sql)))?;
+        if let Some(misplaced) = ["query_timeout", "database", "schema"]
+            .iter()
+            .find_map(|key| self.queries.get(*key).filter(|sql| check_query(sql.get_ref()).is_err()))
+        {
+            return Err(file.error(
+                misplaced.span(),
+                format!("this is among the queries; move it up, under [projections.{}]", name.get_ref()),
+            ));
+        }
         self.queries.values().try_for_each(|sql| file.check(sql, |sql| check_query(sql)))?;
         let handler = |(kind, sql): &(&String, &Text)| {
             let mut filter = Filter { types: vec![Pattern::new(*kind)], ..Filter::default() };
@@ -88,8 +107,9 @@ impl ProjectionConfig {
             postgres: self
                 .database
                 .as_ref()
-                .map(|url| file.check(url, |url| postgres(&file.resolve(url)?)))
-                .transpose()?,
+                .map(|url| file.check(url, |url| Address::parse(&file.resolve(url)?)))
+                .transpose()?
+                .or(store.cloned()),
             limits: QueryLimits {
                 time: file.duration(self.query_timeout.as_ref(), Duration::from_secs(5))?,
                 rows: file.number(self.max_rows.as_ref(), 1..=1_000_000, 1000)?,
@@ -108,17 +128,13 @@ fn unix_lines(sql: &Text) -> String {
     sql.get_ref().replace("\r\n", "\n")
 }
 
-fn postgres(url: &str) -> Result<tokio_postgres::Config, String> {
-    let config = url.parse().ok().filter(|config: &tokio_postgres::Config| !config.get_hosts().is_empty());
-    config.ok_or_else(|| "this is not a PostgreSQL URL; write postgres://USER:PASSWORD@HOST/DATABASE, or leave `database` out for SQLite".into())
-}
-
 fn check_schema(sql: &str) -> Result<(), String> {
     for statement in split(sql) {
         let second = statement.tokens().nth(1).unwrap_or_default().to_uppercase();
         if !SCHEMA_VERBS.contains(&statement.verb.as_str()) || NOT_A_VERSIONS_OWN.contains(&second.as_str()) {
             return Err(format!(
-                "the schema only makes one version's tables, in a transaction and a place of Onceward's choosing; remove {} {second}",
+                "the schema is SQL, written here, that makes one version's own tables; each statement starts with one of {}; remove {} {second}",
+                SCHEMA_VERBS.join(", "),
                 statement.verb
             ));
         }

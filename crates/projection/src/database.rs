@@ -11,6 +11,7 @@ use crate::{definition::Definition, sql::Statement};
 /// A handler that takes longer has failed on its event.
 pub const STATEMENT_TIME: Duration = Duration::from_secs(60);
 pub const MAX_ANSWER_BYTES: usize = 16 << 20;
+pub const CONCURRENT_QUERIES: usize = 8;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Fault {
@@ -22,6 +23,8 @@ pub enum Fault {
     Argument(String),
     /// A query ran for too long, or gave too much.
     OverLimit,
+    /// Another version answers by now, or this one is gone.
+    Superseded,
 }
 
 /// Where in a definition the SQL is wrong.
@@ -121,10 +124,18 @@ impl Fault {
         })
     }
 
+    /// A JSON reader would keep only one of them.
+    pub fn refuse_twins<'a>(columns: impl Iterator<Item = &'a str>) -> Result<(), Self> {
+        let mut seen = std::collections::BTreeSet::new();
+        let twin = columns.into_iter().find(|name| !seen.insert(*name));
+        twin.map_or(Ok(()), |name| Err(Self::Sql(format!("two columns are called {name}, and one needs AS"))))
+    }
+
     pub fn cause(&self) -> &str {
         match self {
             Self::Unavailable(cause) | Self::Sql(cause) | Self::Argument(cause) => cause,
             Self::OverLimit => "a statement ran for too long",
+            Self::Superseded => "its row in onceward.projections is gone; run `onceward rebuild`",
         }
     }
 }

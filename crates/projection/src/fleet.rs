@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeMap, mem, path::PathBuf, sync::Arc};
 
-use onceward_store::{Store, StoreError};
+use onceward_store::Store;
 use tokio::{sync::mpsc, task::JoinHandle};
 
-use crate::{Projection, Settings, projection::SKIPS, supervisor};
+use crate::{Projection, Settings, supervisor};
 
 pub struct Projections {
     store: Arc<dyn Store>,
@@ -35,34 +35,25 @@ impl Projections {
     }
 
     /// One that is removed keeps its tables, and carries on from there if it comes back.
-    pub async fn apply(&mut self, all: Vec<Settings>) -> Result<(), StoreError> {
-        let (mut skips, mut before) = (SKIPS.load(&*self.store).await?, mem::take(&mut self.running));
+    pub async fn apply(&mut self, all: Vec<Settings>) {
+        let mut before = mem::take(&mut self.running);
         for settings in all {
             let name = settings.name.clone();
-            let (running, settings) = match before
+            let kept = before
                 .remove(&name)
-                .filter(|running| running.projection.settings().postgres == settings.postgres)
-            {
-                Some(running) => (running, Some(settings)),
-                None => {
-                    let ((orders, inbox), skips) =
-                        (mpsc::unbounded_channel(), skips.remove(&*name).unwrap_or_default());
-                    let projection =
-                        Arc::new(Projection::new(settings, self.store.clone(), &self.folder, skips, orders));
-                    (
-                        Running {
-                            task: tokio::spawn(supervisor::run(projection.clone(), inbox)),
-                            projection,
-                        },
-                        None,
-                    )
-                }
+                .filter(|running| running.projection.settings().postgres == settings.postgres);
+            let running = if let Some(running) = kept {
+                // So that whoever has seen the reload end sees the rebuild begun.
+                running.projection.reconfigure(settings).await;
+                running
+            } else {
+                let (orders, inbox) = mpsc::unbounded_channel();
+                let projection =
+                    Arc::new(Projection::new(settings, self.store.clone(), &self.folder, orders));
+                Running { task: tokio::spawn(supervisor::run(projection.clone(), inbox)), projection }
             };
-            // So that whoever has seen the reload end sees the rebuild begun.
-            running.projection.reconfigure(settings).await;
             self.running.insert(name, running);
         }
-        Ok(())
     }
 
     pub fn stop(&mut self) {

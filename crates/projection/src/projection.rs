@@ -8,26 +8,28 @@ use std::{
 };
 
 use onceward_core::{
-    Position,
-    wire::{ProjectionState, ProjectionStatus, ProjectionTrouble},
+    Duty, Position,
+    wire::{FailedEvent, ProjectionState, ProjectionStatus, ProjectionTrouble},
 };
 use onceward_store::{Notes, Store, StoreError};
 use parking_lot::Mutex;
 use tokio::{
     sync::{Semaphore, mpsc, oneshot, watch},
-    time::timeout,
+    time::{Instant, sleep, timeout, timeout_at},
 };
 
 use crate::{
     Settings,
-    database::{Database, Fault, Rows},
-    supervisor::Order,
+    database::{CONCURRENT_QUERIES, Database, Fault, Rows},
+    supervisor::{self, Order},
     version::Version,
 };
 
 /// The positions that an operator has let a projection pass over, which a rebuild then may too.
 pub(crate) const SKIPS: Notes<BTreeSet<Position>> = Notes::of_kind("skipped");
-const CONCURRENT_QUERIES: usize = 8;
+/// How long a node that does not run it trusts what it last saw, and how soon it looks again when that is not enough.
+const OBSERVATION_AGE: Duration = Duration::from_millis(250);
+const OBSERVATION_WAIT: Duration = Duration::from_millis(10);
 /// An order holds even if the database is too slow to show it yet.
 const ORDER_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -76,7 +78,10 @@ pub struct Projection {
     pub(crate) nudges: watch::Sender<()>,
     settings: Mutex<Arc<Settings>>,
     orders: mpsc::UnboundedSender<Order>,
-    skips: Mutex<BTreeSet<Position>>,
+    pub(crate) skips: Mutex<BTreeSet<Position>>,
+    /// Versions that have gone, and may still have queries on them.
+    pub(crate) retiring: Mutex<Vec<Arc<Version>>>,
+    observed: tokio::sync::Mutex<Option<Instant>>,
     turns: Semaphore,
 }
 
@@ -85,10 +90,9 @@ impl Projection {
         settings: Settings,
         store: Arc<dyn Store>,
         folder: &Path,
-        skips: BTreeSet<Position>,
         orders: mpsc::UnboundedSender<Order>,
     ) -> Self {
-        let (versions, trouble, changes, nudges) = Default::default();
+        let (versions, trouble, changes, nudges, skips, retiring, observed) = Default::default();
         let (name, database, turns) =
             (settings.name.clone(), settings.database(folder), Semaphore::new(CONCURRENT_QUERIES));
         Self {
@@ -101,13 +105,19 @@ impl Projection {
             nudges,
             settings: Arc::new(settings).into(),
             orders,
-            skips: skips.into(),
+            skips,
+            retiring,
+            observed,
             turns,
         }
     }
 
     pub(crate) fn settings(&self) -> Arc<Settings> {
         self.settings.lock().clone()
+    }
+
+    pub(crate) fn is_run_here(&self) -> bool {
+        self.store.attends(&Duty::Projection(&self.name))
     }
 
     pub(crate) fn is_skipped(&self, position: Position) -> bool {
@@ -121,9 +131,14 @@ impl Projection {
         now: Option<ProjectionTrouble>,
     ) {
         let (mut slot, sameness) = (slot.lock(), |it: &ProjectionTrouble| (it.is_failure, it.event.clone()));
-        if slot.as_ref().map(sameness) != now.as_ref().map(sameness) {
+        let is_new = slot.as_ref().map(sameness) != now.as_ref().map(sameness);
+        if let (Some(old), Some(now), false) = (&mut *slot, &now, is_new) {
+            old.cause.clone_from(&now.cause);
+        } else if is_new {
             if let Some(ProjectionTrouble { cause, event, .. }) = &now {
-                let event = event.as_ref().map(|event| &*event.id);
+                // An error at an event may quote its data.
+                let (cause, event) =
+                    (event.is_none().then_some(cause), event.as_ref().map(|event| &*event.id));
                 tracing::warn!(projection = %self.name, event, cause, "the projection cannot go on; see `onceward stuck`");
             }
             *slot = now;
@@ -131,9 +146,19 @@ impl Projection {
         }
     }
 
-    pub(crate) async fn reconfigure(&self, settings: Option<Settings>) {
-        settings.into_iter().for_each(|settings| *self.settings.lock() = settings.into());
+    pub(crate) async fn reconfigure(&self, settings: Settings) {
+        *self.settings.lock() = settings.into();
         self.order(false).await;
+    }
+
+    /// Waits until it has read its versions, or has found that it cannot.
+    pub async fn settled(&self) {
+        let mut changes = self.changes.subscribe();
+        let is_known = || self.versions.lock().all().next().is_some() || self.trouble.lock().is_some();
+        _ = timeout(Duration::from_secs(1), async {
+            while !is_known() && changes.changed().await.is_ok() {}
+        })
+        .await;
     }
 
     /// Builds it again from position 0, beside the version that answers.
@@ -150,8 +175,18 @@ impl Projection {
     /// What is wrong with each version.
     pub fn troubles(&self) -> Vec<ProjectionTrouble> {
         let versions = self.versions.lock().clone();
-        let of_versions = versions.building.iter().chain(&versions.active).map(|version| &version.trouble);
-        [&self.trouble].into_iter().chain(of_versions).filter_map(|trouble| trouble.lock().clone()).collect()
+        let of = |version: &Option<Arc<Version>>| version.as_ref()?.trouble.lock().clone();
+        let beside = |mut trouble: ProjectionTrouble| {
+            if versions.active.is_some() && trouble.is_failure {
+                trouble.cause = format!(
+                    "the new version cannot be built: {}; the old one still answers, so mend the SQL or put it back",
+                    trouble.cause
+                );
+            }
+            trouble
+        };
+        let own = self.trouble.lock().clone();
+        [own, of(&versions.building).map(beside), of(&versions.active)].into_iter().flatten().collect()
     }
 
     /// Gives how many versions had failed.
@@ -160,17 +195,21 @@ impl Projection {
         self.troubles().len()
     }
 
-    /// Passes over the event that the newest failed version is stopped at. Says whether there was one.
-    pub async fn skip(&self) -> Result<bool, StoreError> {
-        let Some(event) = self.troubles().into_iter().find_map(|trouble| trouble.event) else {
-            return Ok(false);
-        };
+    /// The events that its versions are stopped at.
+    pub fn failed_events(&self) -> Vec<FailedEvent> {
+        let mut events = Vec::from_iter(self.troubles().into_iter().filter_map(|trouble| trouble.event));
+        events.dedup();
+        events
+    }
+
+    /// Lets it pass over that event, if it fails on it.
+    pub async fn skip(&self, event: &FailedEvent) -> Result<(), StoreError> {
         let mut skips = self.skips.lock().clone();
         skips.insert(event.position);
         SKIPS.save(&*self.store, &self.name, &skips).await?;
         self.skips.lock().extend(skips);
         self.retry();
-        Ok(true)
+        Ok(())
     }
 
     pub fn status(&self) -> ProjectionStatus {
@@ -204,14 +243,15 @@ impl Projection {
     pub async fn query(
         &self,
         name: &str,
-        mut arguments: BTreeMap<String, String>,
+        arguments: BTreeMap<String, String>,
         min_position: Position,
         wait: Duration,
     ) -> Result<Rows, QueryError> {
-        let limits = self.settings().limits;
+        let (limits, deadline) = (self.settings().limits, Instant::now() + wait);
         loop {
-            let version =
-                timeout(wait, self.version_at(min_position)).await.map_err(|_| QueryError::Behind)??;
+            let version = timeout_at(deadline, self.version_at(min_position))
+                .await
+                .map_err(|_| QueryError::Behind)??;
             let busy = |_| QueryError::Unavailable("too many queries are running; try again".into());
             let (_turn, is_retired) = (
                 timeout(limits.time, self.turns.acquire()).await.map_err(busy)?,
@@ -224,7 +264,7 @@ impl Projection {
             let statement = statement
                 .ok_or_else(|| QueryError::Unknown(version.queries.lock().keys().cloned().collect()))?;
             let values: Option<Vec<_>> =
-                statement.parameters.iter().map(|name| arguments.remove(name)).collect();
+                statement.parameters.iter().map(|name| arguments.get(name).cloned()).collect();
             let wrong = || {
                 QueryError::Argument(format!(
                     "the query takes exactly these parameters: {:?}",
@@ -233,20 +273,49 @@ impl Projection {
             };
             let rows = version
                 .tables
-                .query(&statement, values.filter(|_| arguments.is_empty()).ok_or_else(wrong)?, limits)
+                .query(
+                    &statement,
+                    values.filter(|values| values.len() == arguments.len()).ok_or_else(wrong)?,
+                    limits,
+                )
                 .await;
-            return rows.map_err(|fault| match fault {
-                Fault::Unavailable(cause) => QueryError::Unavailable(cause),
-                Fault::Sql(cause) => QueryError::Sql(cause),
-                Fault::Argument(cause) => QueryError::Argument(cause),
-                Fault::OverLimit => QueryError::OverLimit(limits.time, limits.rows),
+            return Err(match rows {
+                Ok(rows) => return Ok(rows),
+                Err(Fault::Superseded) if Instant::now() < deadline => {
+                    drop((_turn, is_retired));
+                    sleep(OBSERVATION_WAIT).await;
+                    self.observe(Duration::ZERO).await?;
+                    continue;
+                }
+                Err(fault @ (Fault::Unavailable(_) | Fault::Superseded)) => {
+                    QueryError::Unavailable(fault.cause().into())
+                }
+                Err(Fault::Sql(cause)) => QueryError::Sql(cause),
+                Err(Fault::Argument(cause)) => QueryError::Argument(cause),
+                Err(Fault::OverLimit) => QueryError::OverLimit(limits.time, limits.rows),
             });
         }
     }
 
+    /// If another node runs it, and what this one knows is older than `age`.
+    async fn observe(&self, age: Duration) -> Result<(), QueryError> {
+        if !self.is_run_here() {
+            let (asked, mut observed) = (Instant::now(), self.observed.lock().await);
+            if observed.is_none_or(|then| then + age < asked) {
+                let began = Instant::now();
+                supervisor::observe(self)
+                    .await
+                    .map_err(|fault| QueryError::Unavailable(fault.cause().into()))?;
+                *observed = Some(began);
+            }
+        }
+        Ok(())
+    }
+
     async fn version_at(&self, position: Position) -> Result<Arc<Version>, QueryError> {
-        let mut changes = self.changes.subscribe();
+        let (mut changes, mut age) = (self.changes.subscribe(), OBSERVATION_AGE);
         loop {
+            self.observe(age).await?;
             let versions = self.versions.lock().clone();
             // Positions of another history say nothing of this one.
             if let Some(active) =
@@ -266,7 +335,11 @@ impl Projection {
                     QueryError::Unavailable(trouble.cause)
                 });
             }
-            _ = changes.changed().await;
+            if self.is_run_here() {
+                _ = changes.changed().await;
+            } else if std::mem::take(&mut age).is_zero() {
+                sleep(OBSERVATION_WAIT).await;
+            }
         }
     }
 }

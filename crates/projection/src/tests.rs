@@ -45,6 +45,7 @@ async fn keeps_the_contract(database: impl Database) {
         (Ok(2), Ok(2))
     );
     assert!(matches!(one.apply(2, &third, &events[2..]).await, Err(Fault::Sql(_))));
+    database.activate(1).await.unwrap();
     let ask = async |sql, rows| {
         other
             .query(&split(sql)[0], vec!["0".into()], QueryLimits { time: Duration::from_millis(500), rows })
@@ -60,7 +61,6 @@ async fn keeps_the_contract(database: impl Database) {
         (Err(Fault::OverLimit), Err(Fault::OverLimit))
     );
 
-    database.activate(1).await.unwrap();
     database.create(1, &definition).await.unwrap();
     database.activate(2).await.unwrap();
     assert_eq!(
@@ -82,7 +82,9 @@ async fn sqlite_keeps_the_contract() {
 #[tokio::test]
 async fn postgres_keeps_the_contract() {
     let server = onceward_testkit::Postgres::start();
-    keeps_the_contract(Postgres::new("My-sums", server.url.parse().unwrap())).await;
+    let pooler = onceward_testkit::PgBouncer::before(&server);
+    keeps_the_contract(Postgres::new("My-sums", onceward_postgres::Address::parse(&pooler.url).unwrap()))
+        .await;
     assert_eq!(
         server.sql("SELECT nspname FROM pg_namespace WHERE nspname ILIKE '%sums%' ORDER BY 1"),
         "My-sums\nonceward_My-sums_2"

@@ -66,6 +66,11 @@ impl Version {
         self.position.load(SeqCst)
     }
 
+    /// As its database has it, where another node may have moved it.
+    pub fn set_position(&self, position: Position) {
+        self.position.store(position, SeqCst);
+    }
+
     /// Runs for as long as it is polled.
     pub async fn follow(&self, projection: &Projection) {
         if !self.can_follow {
@@ -156,7 +161,7 @@ pub async fn checkpoint_at(projection: &Projection, position: Position) -> Resul
 }
 
 pub fn trouble(fault: &Fault, event: Option<&Arc<Event>>) -> ProjectionTrouble {
-    let is_failure = !matches!(fault, Fault::Unavailable(_));
+    let is_failure = !matches!(fault, Fault::Unavailable(_) | Fault::Superseded);
     let event = event.filter(|_| is_failure).map(|event| FailedEvent {
         position: event.position,
         stream: event.stream.clone(),

@@ -7,7 +7,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use jiff::Timestamp;
 use onceward_config::{ConfigError, File, List, Spanned, Text, parse_http_url};
 use onceward_core::{Content, Event, scheduler::Reply};
-use onceward_delivery::{Envelope, HttpTarget};
+use onceward_delivery::{Envelope, Target};
 use onceward_signature::{Keys, Scheme};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -40,7 +40,7 @@ pub struct AlertSettings {
 }
 
 pub(crate) struct Alerts {
-    target: HttpTarget,
+    target: Target,
     /// What has waited for longer is worth an alert.
     pub waiting: Duration,
     /// So is less free space than this.
@@ -76,7 +76,7 @@ impl AlertSettings {
             tracing::info!(secret_in = %secret_file.display(), "signing alerts");
         }
         let keys = Keys::for_signing(Scheme::STANDARD, &self.secrets).map_err(|error| error.to_string())?;
-        let target = HttpTarget::new(self.url, HeaderMap::new(), keys, &self.secrets, TIMEOUT)?;
+        let target = Target::http(self.url, HeaderMap::new(), keys, &self.secrets, TIMEOUT)?;
         Ok(Alerts { target, waiting: self.waiting, free_bytes: self.free_bytes })
     }
 }

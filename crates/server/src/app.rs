@@ -8,10 +8,11 @@ use std::{
 
 use arc_swap::ArcSwap;
 use jiff::Timestamp;
-use onceward_core::Throttle;
+use onceward_core::{Duty, Throttle};
 use onceward_delivery::{Handle, Orphans};
 use onceward_guard::Guard;
 use onceward_ingest::Source;
+use onceward_outbox::Outbox;
 use onceward_projection::Projection;
 use onceward_store::Store;
 use parking_lot::Mutex;
@@ -27,7 +28,8 @@ use crate::{
 
 pub(crate) struct App {
     pub store: Arc<dyn Store>,
-    pub store_path: PathBuf,
+    /// `None` on PostgreSQL.
+    pub store_path: Option<PathBuf>,
     pub tickets: Tickets,
     pub broadcast: Arc<Broadcast>,
     pub started: Timestamp,
@@ -46,6 +48,7 @@ pub(crate) struct Live {
     pub destinations: BTreeMap<Arc<str>, Handle>,
     pub guards: BTreeMap<Arc<str>, Arc<Guard>>,
     pub projections: BTreeMap<Arc<str>, Arc<Projection>>,
+    pub outboxes: BTreeMap<Arc<str>, Arc<Outbox>>,
     pub alerts: Option<Arc<Alerts>>,
     pub tokens: Tokens,
     pub cors_origins: Vec<String>,
@@ -73,14 +76,28 @@ pub(crate) struct Activity {
 impl App {
     /// Bytes, on the store's disk.
     pub fn free_space(&self) -> Option<u64> {
-        fs4::available_space(&self.store_path).ok()
+        fs4::available_space(self.store_path.as_ref()?).ok()
     }
 }
 
 impl Live {
+    pub fn duties(&self) -> impl Iterator<Item = Duty<'_>> {
+        let projections = self.projections.keys().map(|name| Duty::Projection(name));
+        self.destinations
+            .keys()
+            .map(|name| Duty::Destination(name))
+            .chain(projections)
+            .chain(self.outboxes.keys().map(|name| Duty::Outbox(name)))
+    }
+
+    pub fn reads_slot(&self, slot: &str) -> bool {
+        self.outboxes.values().any(|outbox| outbox.settings.slot() == Some(slot))
+    }
+
     /// `next` has all but the sources.
     pub fn succeed(&self, sources: Vec<Source>, mut next: Self) -> Self {
         next.owners = self.owners.clone();
+        next.owners.extend(next.outboxes.keys().map(ToString::to_string));
         for source in sources {
             let activity =
                 self.sources.get(&source.name).map(|before| before.activity.clone()).unwrap_or_default();

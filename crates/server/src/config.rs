@@ -6,11 +6,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use futures_util::future::join_all;
 use onceward_config::{ConfigError, File, List, Spanned, Table, Text, parse_address};
 use onceward_core::API_SOURCE;
 use onceward_delivery::{Destination, DestinationConfig, KnownSource};
 use onceward_guard::GuardConfig;
 use onceward_ingest::{Source, SourceConfig};
+use onceward_outbox::OutboxConfig;
+use onceward_postgres::Address;
 use onceward_projection::ProjectionConfig;
 use serde::Deserialize;
 
@@ -44,19 +47,22 @@ pub struct Overrides {
     pub listen: Option<String>,
     /// `PORT`, as hosting platforms set it.
     pub port: Option<String>,
-    pub store: Option<PathBuf>,
+    pub store: Option<String>,
 }
 
 /// What cannot change without a restart, and all that a client command needs.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Locations {
     pub listen: SocketAddr,
+    /// The store's file, beside which the token is kept. On PostgreSQL it is where that file would be.
     pub store: PathBuf,
+    pub postgres: Option<Address>,
 }
 
 pub struct Config {
     pub locations: Locations,
     pub sources: Vec<Source>,
+    pub outboxes: Vec<onceward_outbox::Settings>,
     pub destinations: Vec<Destination>,
     pub guards: Vec<onceward_guard::Settings>,
     pub alerts: Option<AlertSettings>,
@@ -118,20 +124,31 @@ impl Config {
     /// Reads, checks and resolves everything. It opens neither the store nor a port.
     pub fn load(origin: &Origin, overrides: &Overrides) -> Result<Self, ConfigError> {
         let file = origin.read()?;
-        let sections: Sections = file.parse()?;
+        let (sections, outbox_sections): (Sections, BTreeMap<Text, OutboxConfig>) =
+            file.parse_apart("sources", "outbox")?;
         let locations =
             Locations::choose(&file, sections.listen.as_ref(), sections.store.as_ref(), overrides)?;
-        let mut sources = Vec::new();
-        for (name, source) in &sections.sources {
-            if name.get_ref() == API_SOURCE {
-                return Err(file
-                    .error(name.span(), "`api` stands for appended events; give this source another name"));
-            }
-            sources.push(source.build(file.check(name, |name| check_name(name))?, &file)?);
-        }
+        let source_name = |name| {
+            file.check(name, |name: &String| match check_name(name)? {
+                API_SOURCE => {
+                    Err("`api` stands for appended events; give this source another name".to_owned())
+                }
+                name => Ok(name),
+            })
+        };
+        let sources = sections
+            .sources
+            .iter()
+            .map(|(name, it)| it.build(source_name(name)?, &file))
+            .collect::<Result<Vec<_>, _>>()?;
+        let outboxes = outbox_sections
+            .iter()
+            .map(|(name, it)| it.build(source_name(name)?, &file))
+            .collect::<Result<Vec<_>, _>>()?;
         let known: Vec<_> = sources
             .iter()
             .map(|source| KnownSource { name: &source.name, refines_types: source.refines_types() })
+            .chain(outboxes.iter().map(|outbox| KnownSource { name: &outbox.name, refines_types: false }))
             .collect();
         let mut destinations = Vec::new();
         for (name, destination) in &sections.destinations {
@@ -166,7 +183,7 @@ impl Config {
             let own = file.sources(&projection.sources, &names)?;
             let refines_types =
                 known.iter().any(|source| source.refines_types && own.iter().any(|name| name == source.name));
-            projections.push(projection.build(name, refines_types, &file)?);
+            projections.push(projection.build(name, refines_types, locations.postgres.as_ref(), &file)?);
         }
         let mut tokens = Vec::new();
         for (name, token) in &sections.tokens {
@@ -181,6 +198,7 @@ impl Config {
         Ok(Self {
             locations,
             sources,
+            outboxes,
             destinations,
             guards,
             alerts,
@@ -203,9 +221,9 @@ impl Config {
     /// Has each projection's database prepare its SQL. Tells of those that could not be reached.
     pub async fn check_projections(&self) -> Result<Vec<String>, ConfigError> {
         let mut unchecked = Vec::new();
-        for projection in &self.projections {
-            let cause = projection.check(&self.file).await?;
-            unchecked.extend(cause.map(|cause| {
+        let checks = join_all(self.projections.iter().map(|projection| projection.check(&self.file))).await;
+        for (projection, cause) in self.projections.iter().zip(checks) {
+            unchecked.extend(cause?.map(|cause| {
                 format!("the SQL of the projection {} is not checked: {cause}", projection.name)
             }));
         }
@@ -253,25 +271,34 @@ impl Locations {
                 SocketAddr::new(in_file.map_or(Ipv4Addr::UNSPECIFIED.into(), |address| address.ip()), port)
             }
         };
-        let store = match (&overrides.store, store) {
+        let ((path, postgres), is_flag) = match (&overrides.store, store) {
             (Some(flag), _) => {
-                check_store(flag.clone()).map_err(|message| ConfigError::new("--store", message))?
+                (parse_store(flag).map_err(|message| ConfigError::new("--store", message))?, true)
             }
-            (None, Some(text)) => {
-                file.beside(file.check(text, |text| check_store(file.resolve(text)?.into()))?)
-            }
-            (None, None) => file.beside(DEFAULT_STORE),
+            (None, Some(text)) => (file.check(text, |text| parse_store(&file.resolve(text)?))?, false),
+            (None, None) => ((DEFAULT_STORE.into(), None), false),
         };
-        Ok(Self { listen, store })
+        Ok(Self {
+            listen,
+            store: if is_flag && postgres.is_none() { path } else { file.beside(path) },
+            postgres,
+        })
+    }
+
+    /// With no credentials.
+    pub fn store_name(&self) -> String {
+        self.postgres.as_ref().map_or_else(|| self.store.display().to_string(), Address::to_string)
     }
 }
 
-fn check_store(path: PathBuf) -> Result<PathBuf, String> {
-    let text = path.to_string_lossy();
-    if text.trim().is_empty() || text.contains("://") || text == ":memory:" {
-        return Err(format!("the store must be a file's path, such as \"{DEFAULT_STORE}\""));
+fn parse_store(text: &str) -> Result<(PathBuf, Option<Address>), String> {
+    if Address::is_url(text) {
+        Ok((DEFAULT_STORE.into(), Some(Address::parse(text)?)))
+    } else if text.trim().is_empty() || text.contains("://") || text == ":memory:" || text.contains("host=") {
+        Err(format!("the store must be a file's path, such as \"{DEFAULT_STORE}\", or a postgres:// URL"))
+    } else {
+        Ok((text.into(), None))
     }
-    Ok(path)
 }
 
 /// A name goes into URLs, stream names and commands.

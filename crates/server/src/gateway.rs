@@ -7,11 +7,12 @@ use hyper_util::service::TowerToHyperService;
 use jiff::Timestamp;
 use onceward_config::ConfigError;
 use onceward_core::API_SOURCE;
-use onceward_delivery::{Fleet, StartError};
+use onceward_delivery::{BREAKERS, Fleet, StartError};
 use onceward_guard::{Guards, ListenError};
 use onceward_net::listener;
+use onceward_outbox::Outboxes;
 use onceward_projection::Projections;
-use onceward_store::{OpenError, Sqlite, Store, StoreError};
+use onceward_store::{OpenError, Postgres, Sqlite, Store, StoreError};
 use tokio::{net::TcpListener, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
@@ -19,7 +20,7 @@ use crate::{
     Config, Locations, Origin, Overrides,
     access::Tickets,
     app::{App, Live},
-    breakers, http,
+    breakers, duties, http,
     live::Broadcast,
     monitor, token,
 };
@@ -52,6 +53,7 @@ pub struct Gateway {
     fleet: Fleet,
     guards: Guards,
     projections: Projections,
+    outboxes: Outboxes,
     /// The listener and the monitor.
     tasks: JoinSet<()>,
 }
@@ -62,7 +64,10 @@ impl Gateway {
         let wanted = config.locations.listen;
         // Before the store, so that a start which fails here leaves no file behind.
         let bound = listener::bind(wanted).map_err(|error| GatewayError::Listen(wanted, error))?;
-        let store: Arc<dyn Store> = Arc::new(Sqlite::open(&config.locations.store)?);
+        let store: Arc<dyn Store> = match &config.locations.postgres {
+            Some(address) => Arc::new(Postgres::open(address, &node_name(bound.1)).await?),
+            None => Arc::new(Sqlite::open(&config.locations.store)?),
+        };
         let started = Self::start_on(store.clone(), bound, config, origin, overrides).await;
         if started.is_err() {
             store.close().await;
@@ -91,7 +96,7 @@ impl Gateway {
         let owners = store.sources().await?.into_keys().filter(|name| name != API_SOURCE).collect();
         let app = Arc::new(App {
             store: store.clone(),
-            store_path: locations.store.clone(),
+            store_path: locations.postgres.is_none().then(|| locations.store.clone()),
             tickets: Tickets::load(&*store).await?,
             broadcast: Broadcast::new(store.clone(), open_files),
             orphans: Default::default(),
@@ -111,6 +116,7 @@ impl Gateway {
             address,
             admin_token: token,
             app,
+            outboxes: Outboxes::new(store.clone()),
             fleet: Fleet::new(store),
             guards: Guards::default(),
             tasks: JoinSet::new(),
@@ -120,7 +126,14 @@ impl Gateway {
         let routes = TowerToHyperService::new(http::router(gateway.app.clone()));
         gateway.tasks.spawn(listener::serve(socket, routes, gateway.app.stopping.clone()));
         gateway.tasks.spawn(monitor::run(gateway.app.clone()));
-        let (store, events) = (gateway.locations.store.display(), gateway.app.store.feed().head());
+        gateway.tasks.spawn(duties::answer_calls(gateway.app.clone()));
+        if gateway.locations.postgres.is_some() && token_place != token::VARIABLE {
+            tracing::warn!(
+                "this node has an admin token of its own; with several nodes, give them all one {}",
+                token::VARIABLE
+            );
+        }
+        let (store, events) = (gateway.locations.store_name(), gateway.app.store.feed().head());
         tracing::info!(url = %format!("http://{address}"), %store, events, token_in = %token_place, "listening");
         Ok(gateway)
     }
@@ -144,6 +157,7 @@ impl Gateway {
     pub async fn stop(mut self) {
         self.app.stopping.cancel();
         self.projections.stop();
+        self.outboxes.apply(Vec::new());
         // While the destinations still answer.
         _ = breakers::save_all(&self.app).await;
         tokio::join!(self.fleet.drain(), self.guards.drain(), self.tasks.join_all());
@@ -159,27 +173,32 @@ impl Gateway {
         let alerts = config.alerts.take().map(|alerts| alerts.start(&secret_file)).transpose();
         let alerts = alerts.map_err(|cause| GatewayError::AlertSecret(secret_file, cause))?.map(Arc::new);
         let guards = self.guards.prepare(mem::take(&mut config.guards))?;
-        let breakers = breakers::NOTES.load(&*self.app.store).await?;
-        self.fleet.apply(mem::take(&mut config.destinations), &breakers).await.map_err(
-            |error| match &error {
-                StartError::Store(error) => GatewayError::Store(error.clone()),
-                StartError::Undecided(name) => {
-                    let mend = match self.origin {
-                        Origin::Flags { .. } => {
-                            "add --start beginning to deliver them, or --start now to leave them out"
-                        }
-                        _ => r#"add start = "beginning" to deliver them, or start = "now" to leave them out"#,
-                    };
-                    config.error_at_destination(name, format!("{error}; {mend}")).into()
-                }
-            },
-        )?;
+        let breakers = BREAKERS.load(&*self.app.store).await?;
+        self.fleet.apply(mem::take(&mut config.destinations)).await.map_err(|error| match &error {
+            StartError::Store(error) => GatewayError::Store(error.clone()),
+            StartError::Undecided(name) => {
+                let mend = match self.origin {
+                    Origin::Flags { .. } => {
+                        "add --start beginning to deliver them, or --start now to leave them out"
+                    }
+                    _ => r#"add start = "beginning" to deliver them, or start = "now" to leave them out"#,
+                };
+                config.error_at_destination(name, format!("{error}; {mend}")).into()
+            }
+        })?;
         self.guards.apply(guards, &breakers);
-        self.projections.apply(mem::take(&mut config.projections)).await?;
+        self.projections.apply(mem::take(&mut config.projections)).await;
+        for outbox in &config.outboxes {
+            tracing::info!(source = %outbox.name, database = %outbox.address, table = outbox.table, slot = outbox.slot(), "reading");
+        }
+        self.outboxes.apply(mem::take(&mut config.outboxes));
         for (guard, address) in self.guards.addresses() {
             tracing::info!(guard, url = %format!("http://{address}"), "guarding");
         }
-        if config.sources.is_empty() && self.guards.addresses().next().is_none() {
+        if config.sources.is_empty()
+            && self.outboxes.handles().is_empty()
+            && self.guards.addresses().next().is_none()
+        {
             tracing::info!(
                 "there are no sources, so only the API takes events; `onceward init` writes a configuration"
             );
@@ -198,6 +217,7 @@ impl Gateway {
             destinations: self.fleet.handles(),
             guards: self.guards.handles(),
             projections: self.projections.handles(),
+            outboxes: self.outboxes.handles(),
             alerts,
             ..Live::default()
         };
@@ -205,4 +225,10 @@ impl Gateway {
         before.tokens.revoke_all_but(&self.app.live.load().tokens);
         Ok(())
     }
+}
+
+/// In a container, every node listens on the same address.
+fn node_name(address: SocketAddr) -> String {
+    let host = std::env::var("HOSTNAME").ok().filter(|_| address.ip().is_unspecified());
+    host.map_or_else(|| address.to_string(), |host| format!("{host}:{}", address.port()))
 }

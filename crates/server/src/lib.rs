@@ -5,6 +5,7 @@ mod alerts;
 mod app;
 mod breakers;
 mod config;
+mod duties;
 mod gateway;
 mod http;
 mod live;

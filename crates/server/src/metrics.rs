@@ -7,11 +7,11 @@ use std::{
 };
 
 use jiff::Timestamp;
-use onceward_core::breaker::State;
+use onceward_core::{Duty, breaker::State};
 use onceward_delivery::{DURATION_BOUNDS, Handle, Stopped};
 use onceward_guard::Ending;
 
-use crate::{app::App, breakers};
+use crate::{app::App, breakers, duties::Reach};
 
 /// Each family's lines, which must stand together.
 #[derive(Default)]
@@ -41,7 +41,7 @@ fn sample(lines: &mut String, name: &str, labels: &[(&str, &str)], value: impl D
     _ = writeln!(lines, "onceward_{name}{labels} {value}");
 }
 
-pub(crate) async fn render(app: &App) -> Result<String, Stopped> {
+pub(crate) async fn render(app: &App) -> String {
     let (mut page, live) = (Page::default(), app.live.load_full());
     page.add("build_info", "The version that runs.", &[("version", env!("CARGO_PKG_VERSION"))], 1);
     page.add("start_time_seconds", "When the server started, in Unix time.", &[], app.started.as_second());
@@ -88,10 +88,31 @@ pub(crate) async fn render(app: &App) -> Result<String, Stopped> {
             );
         }
     }
-    for (name, handle) in &live.destinations {
-        add_destination(&mut page, name, handle).await?;
+    // Each node gives only its own duties, so that a sum over the nodes counts each once.
+    for (name, handle) in
+        live.destinations.iter().filter(|(name, _)| app.store.attends(&Duty::Destination(name)))
+    {
+        _ = add_destination(&mut page, name, handle).await;
     }
-    for (name, projection) in &live.projections {
+    if let Some(cluster) = app.store.cluster() {
+        page.add("nodes", "Nodes that share the store.", &[], cluster.nodes().len());
+    }
+    for (name, outbox) in live.outboxes.iter().filter(|(name, _)| app.store.attends(&Duty::Outbox(name))) {
+        let (status, label) = (outbox.status(), [("source", &**name)]);
+        page.add("outbox_rows_total", "Rows taken in, without copies.", &label, status.rows);
+        page.add("outbox_stopped", "1 while it cannot be read.", &label, u8::from(status.trouble.is_some()));
+        if let Some(bytes) = status.retained_wal_bytes {
+            page.add(
+                "outbox_retained_wal_bytes",
+                "WAL that its slot keeps PostgreSQL from removing.",
+                &label,
+                bytes,
+            );
+        }
+    }
+    for (name, projection) in
+        live.projections.iter().filter(|(name, _)| app.store.attends(&Duty::Projection(name)))
+    {
         let (status, label) = (projection.status(), [("projection", &**name)]);
         page.add(
             "projection_lag",
@@ -128,7 +149,7 @@ pub(crate) async fn render(app: &App) -> Result<String, Stopped> {
             guard.in_flight(),
         );
     }
-    for breaker in breakers::all(app).await {
+    for breaker in breakers::all(app, Reach::Node).await {
         for state in State::ALL {
             let labels = [("name", &*breaker.name), ("state", state.as_str())];
             page.add(
@@ -151,7 +172,7 @@ pub(crate) async fn render(app: &App) -> Result<String, Stopped> {
             breaker.outages,
         );
     }
-    Ok(page.0.into_values().collect())
+    page.0.into_values().collect()
 }
 
 async fn add_destination(page: &mut Page, name: &str, handle: &Handle) -> Result<(), Stopped> {

@@ -7,7 +7,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-use onceward_core::{Event, breaker::State, wire::BreakerStatus};
+use onceward_core::{Duty, Event, breaker::State, wire::BreakerStatus};
 use serde_json::{Value, json};
 use tokio::{
     sync::mpsc,
@@ -17,7 +17,9 @@ use tokio::{
 use crate::{
     alerts::{self, Alerts},
     app::App,
-    breakers, stuck,
+    breakers,
+    duties::Reach,
+    stuck,
 };
 
 const BREAKER_INTERVAL: Duration = Duration::from_millis(200);
@@ -44,6 +46,7 @@ pub(crate) async fn run(app: Arc<App>) {
         tokio::join!(
             monitor.watch_breakers(),
             monitor.watch_conditions(),
+            monitor.keep_house(),
             alerts::send_all(app.clone(), queued)
         )
     };
@@ -62,12 +65,23 @@ impl Monitor {
         }
     }
 
-    async fn watch_breakers(&self) {
-        let (mut told, mut saved) = (HashMap::new(), HashMap::new());
+    /// The node that holds this duty tells of what belongs to no destination.
+    async fn keep_house(&self) {
         loop {
-            for status in breakers::all(&self.app).await {
+            self.app.store.lease(&Duty::Housekeeping).await.during(std::future::pending::<()>()).await;
+        }
+    }
+
+    async fn watch_breakers(&self) {
+        let (mut told, mut saved, mut looked) = (HashMap::new(), HashMap::new(), self.app.started);
+        loop {
+            // What is older, in a breaker that has just come from another node, was told there.
+            let since = std::mem::replace(&mut looked, Timestamp::now());
+            let all = breakers::all(&self.app, Reach::Node).await;
+            told.retain(|name, _| all.iter().any(|status| status.name == *name));
+            for status in all {
                 let Some(latest) = status.history.last().map(|change| change.number) else { continue };
-                self.tell_changes(&status, told.insert(status.name.clone(), latest).unwrap_or(0));
+                self.tell_changes(&status, told.insert(status.name.clone(), latest), since);
                 if saved.get(&status.name) != Some(&latest)
                     && breakers::save(&self.app, &status).await.is_ok()
                 {
@@ -79,9 +93,11 @@ impl Monitor {
     }
 
     /// Failed probes are in the history, and wake nobody.
-    fn tell_changes(&self, status: &BreakerStatus, told: u64) {
-        for change in
-            status.history.iter().filter(|change| change.number > told && change.time >= self.app.started)
+    fn tell_changes(&self, status: &BreakerStatus, told: Option<u64>, since: Timestamp) {
+        for change in status
+            .history
+            .iter()
+            .filter(|change| told.map_or(change.time >= since, |told| change.number > told))
         {
             let (breaker, cause) = (&status.name, &change.cause);
             let data = json!({"name": breaker, "kind": status.kind, "state": change.state, "cause": cause});
@@ -119,8 +135,17 @@ impl Monitor {
             {
                 checked = Some(Instant::now());
                 for ((topic, name), _) in raised.extract_if(.., |key, _| !conditions.contains_key(key)) {
+                    if self
+                        .app
+                        .live
+                        .load()
+                        .duties()
+                        .any(|duty| duty.name() == name && !self.app.store.attends(&duty))
+                    {
+                        continue;
+                    }
                     let text = if topic == "disk" {
-                        "the disk has room again".into()
+                        "the store has room, and takes writes".into()
                     } else {
                         format!("nothing waits too long at {name} any more")
                     };
@@ -154,10 +179,12 @@ impl Monitor {
                 Condition { text, data: json!({"name": "store", "free_bytes": free, "store_error": error}) },
             );
         }
-        let rows = stuck::list(app, 1).await.map(|list| list.stuck).unwrap_or_default();
+        let rows = stuck::list(app, 1, Reach::Node).await.map(|list| list.stuck).unwrap_or_default();
         let mut waits: Vec<_> = rows.iter().map(|row| (row.name.clone(), row.since)).collect();
         for (name, destination) in &app.live.load_full().destinations {
-            waits.extend(destination.oldest_waiting().await.ok()?.map(|since| (name.to_string(), since)));
+            if app.store.attends(&Duty::Destination(name)) {
+                waits.extend(destination.oldest_waiting().await.ok()?.map(|since| (name.to_string(), since)));
+            }
         }
         waits.sort_by_key(|(_, since)| *since);
         for (name, since) in waits {

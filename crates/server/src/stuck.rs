@@ -1,17 +1,29 @@
 //! All that waits, with the reason and the mend.
 
+use jiff::Timestamp;
 use onceward_core::{
+    Duty,
     sequence::{Reason, Withheld, missing},
-    wire::{ProjectionTrouble, Stuck, StuckKind, StuckList},
+    wire::{Stuck, StuckKind, StuckList},
 };
 use onceward_store::Limit;
 
-use crate::{app::App, http::Problem};
+use crate::{
+    app::App,
+    duties::{self, Reach, Request},
+    http::Problem,
+};
 
 /// What holds up a whole destination comes first, and each destination gives `limit` rows at most.
-pub(crate) async fn list(app: &App, limit: usize) -> Result<StuckList, Problem> {
-    let live = app.live.load_full();
-    let mut stuck = app.orphans.stuck(&*app.store, |name| live.destinations.contains_key(name)).await?;
+pub(crate) async fn list(app: &App, limit: usize, reach: Reach) -> Result<StuckList, Problem> {
+    let (live, mut stuck, mut unlisted) = (app.live.load_full(), Vec::new(), 0);
+    if reach == Reach::Cluster || app.store.attends(&Duty::Housekeeping) {
+        stuck.extend(app.orphans.stuck(&*app.store, |name| is_configured(app, name)).await?);
+        stuck.extend(onceward_outbox::left_slots(&*app.store, |slot| live.reads_slot(slot)).await?);
+        let (withheld, total) = app.store.withheld(limit).await?;
+        unlisted += total - withheld.len();
+        stuck.extend(withheld.into_iter().map(of_withheld));
+    }
     for (name, guard) in &live.guards {
         stuck.extend(
             guard
@@ -20,35 +32,26 @@ pub(crate) async fn list(app: &App, limit: usize) -> Result<StuckList, Problem> 
                 .map(|row| Stuck { destination: None, ..row }),
         );
     }
-    for (name, projection) in &live.projections {
-        let (mut troubles, head) = (projection.troubles(), app.store.feed().head());
-        troubles.dedup_by(|one, other| one.cause == other.cause);
-        stuck.extend(troubles.into_iter().map(|ProjectionTrouble { since, cause, event, .. }| {
-            let mend =
-                format!("onceward {} --projection {name}", if event.is_some() { "skip" } else { "retry" });
-            let backlog = event
-                .as_ref()
-                .map_or_else(|| projection.status().lag, |event| (head + 1).saturating_sub(event.position));
-            let (stream, seq, event_id) =
-                event.map_or((None, None, None), |it| (Some(it.stream), Some(it.seq), Some(it.id)));
-            Stuck {
-                stream,
-                seq,
-                event_id,
-                ..Stuck::whole(StuckKind::Projection, name, since, backlog, cause, mend)
-            }
-        }));
-    }
-    let (withheld, mut total) = app.store.withheld(limit).await?;
-    total += stuck.len();
-    stuck.extend(withheld.into_iter().map(of_withheld));
-    for handle in live.destinations.values() {
-        let list = handle.stuck(limit).await?;
-        total += list.total;
+    let (lists, silent) =
+        duties::ask_each::<StuckList>(app, live.duties(), Request::Stuck(limit), reach).await;
+    for list in lists {
+        unlisted += list.total - list.stuck.len();
         stuck.extend(list.stuck);
     }
+    stuck.extend(silent.into_iter().map(|duty| {
+        let cause = format!("no node answers for the {duty}; another takes over within 10 s");
+        Stuck::whole(StuckKind::Unattended, duty.name(), Timestamp::now(), 0, cause, "onceward status".into())
+    }));
     stuck.sort_by_key(|row| (row.kind, row.since));
-    Ok(StuckList { stuck, total })
+    Ok(StuckList { total: stuck.len() + unlisted, stuck })
+}
+
+/// Here, or on a node that has a newer or an older configuration.
+pub(crate) fn is_configured(app: &App, destination: &str) -> bool {
+    let (nodes, duty) =
+        (app.store.cluster().map(|cluster| cluster.nodes()), Duty::Destination(destination).to_string());
+    app.live.load().destinations.contains_key(destination)
+        || nodes.into_iter().flatten().any(|node| !node.is_answering && node.duties.contains(&duty))
 }
 
 fn of_withheld(Withheld { source, stream, events, since, first_id, reason }: Withheld) -> Stuck {

@@ -5,15 +5,17 @@ use std::{collections::BTreeMap, sync::Arc};
 use async_trait::async_trait;
 use jiff::Timestamp;
 use onceward_core::{
-    Event, Filter, Outcome, Page, Pattern, Position, Receipt, Seq, StreamHead, Webhook,
-    append::{Conflict, StreamAppend},
+    Duty, Event, Filter, Outcome, Page, Pattern, Position, Seq, StreamHead,
     scheduler::{Progress, Saved, Track},
-    sequence::{Release, Withheld},
+    sequence::Withheld,
     trace::TraceEntry,
     wire::{DeadLetters, StreamList},
 };
 
-use crate::{Feed, StoreError, Survey};
+use crate::{
+    Cluster, Feed, Lease, StoreError, Survey,
+    rules::{Done, Work},
+};
 
 /// A filtered read gives up after this many events, and says how far it got.
 pub(crate) const MAX_SCANNED: usize = 50_000;
@@ -56,8 +58,15 @@ pub struct Placed {
     pub position: Position,
 }
 
-/// A write returns `Ok` only once it would survive a power cut, and by then every read sees it.
+pub enum NoteChange {
+    Put(String),
+    PutIfAbsent(String),
+    Remove,
+}
+
+/// A write returns `Ok` only once it would survive a power cut, and by then every read on this node sees it.
 /// After an `Err` it may or may not have happened, and repeating it is safe.
+/// One that takes a lease is refused once that has passed to another node.
 #[async_trait]
 pub trait Store: Send + Sync + 'static {
     /// Names this history of the log.
@@ -72,18 +81,34 @@ pub trait Store: Send + Sync + 'static {
     /// Commits a write that changes nothing, to learn whether writes work.
     async fn probe(&self) -> Result<(), StoreError>;
 
-    /// Stores the webhook unless its `(source, id)` is there already, and traces the arrival either way.
-    /// Held events whose turn it brings are in the log by the time that this returns.
-    async fn ingest(&self, webhook: Webhook) -> Result<Receipt, StoreError>;
+    /// Takes in what other nodes have committed, so that reads of the log see it.
+    async fn refresh(&self) -> Result<(), StoreError> {
+        Ok(())
+    }
 
-    /// Gives how many events that concerned.
-    async fn release(&self, stream: Arc<str>, release: Release) -> Result<u64, StoreError>;
+    /// `None` for a store that one server has to itself.
+    fn cluster(&self) -> Option<&Cluster> {
+        None
+    }
+
+    /// Whether this node is the one that does `duty` now.
+    fn attends(&self, duty: &Duty) -> bool {
+        self.cluster().is_none_or(|cluster| cluster.holds(duty))
+    }
+
+    /// Waits until this node, and no other, is to do `duty`.
+    async fn lease(&self, duty: &Duty) -> Lease {
+        match self.cluster() {
+            Some(cluster) => cluster.lease(duty).await,
+            None => Lease::UNCONTESTED,
+        }
+    }
+
+    /// Callers use `ingest`, `append` and `release`.
+    async fn commit(&self, work: Work) -> Result<Done, StoreError>;
 
     /// The oldest `limit`, and how many there are.
     async fn withheld(&self, limit: usize) -> Result<(Vec<Withheld>, usize), StoreError>;
-
-    /// Stores all of the events or none, as [`judge`](onceward_core::append::judge) decides.
-    async fn append(&self, appends: Vec<StreamAppend>) -> Result<Result<Appended, Conflict>, StoreError>;
 
     /// Readers use a [`Cursor`](crate::Cursor), which tries memory first.
     async fn read_log(&self, after: Position, filter: Arc<Filter>, limit: Limit) -> Result<Page, StoreError>;
@@ -118,7 +143,15 @@ pub trait Store: Send + Sync + 'static {
     /// `None` for a track that has never saved.
     async fn load_progress(&self, track: Track) -> Result<Option<Saved>, StoreError>;
 
-    async fn save_progress(&self, track: Track, progress: Arc<Progress>) -> Result<(), StoreError>;
+    /// Gives a track its first place, unless it has one.
+    async fn begin_track(&self, track: Track, cursor: Position) -> Result<(), StoreError>;
+
+    async fn save_progress(
+        &self,
+        track: Track,
+        progress: Arc<Progress>,
+        lease: &Lease,
+    ) -> Result<(), StoreError>;
 
     /// For a destination's live track, its replays' progress and its dead letters go too.
     async fn forget_progress(&self, track: Track) -> Result<(), StoreError>;
@@ -133,12 +166,12 @@ pub trait Store: Send + Sync + 'static {
     /// Callers use [`Notes`](crate::Notes).
     async fn notes(&self, kind: &'static str) -> Result<BTreeMap<String, String>, StoreError>;
 
-    /// `None` removes it.
-    async fn put_note(
+    async fn change_note(
         &self,
         kind: &'static str,
         name: String,
-        json: Option<String>,
+        change: NoteChange,
+        lease: &Lease,
     ) -> Result<(), StoreError>;
 
     /// Finishes the writes that were accepted, refuses later ones, and lets another server open the store.
@@ -168,6 +201,13 @@ impl PageBuilder {
             || self.bytes >= self.limit.bytes
             || self.scanned >= MAX_SCANNED;
         !self.page.more
+    }
+
+    pub fn room(&self) -> Limit {
+        Limit {
+            events: self.limit.events.saturating_sub(self.page.events.len()),
+            bytes: self.limit.bytes.saturating_sub(self.bytes),
+        }
     }
 
     pub fn finish(self) -> Page {

@@ -1,6 +1,6 @@
 //! What can go wrong, with the mend.
 
-use std::{path::PathBuf, process, thread};
+use std::{process, thread};
 
 /// The store cannot do this now. Nothing that it acknowledged is affected.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -11,18 +11,32 @@ pub enum StoreError {
     Closed,
     #[error("the store failed: {0}; check its disk for space, limits and faults")]
     Failed(String),
+    #[error("the store's database cannot be used now: {0}; it is tried again by itself")]
+    Away(String),
+    #[error(
+        "the node that does the {0} has stopped answering; in a few seconds, see whether this took effect"
+    )]
+    Unanswered(String),
+    #[error("another node has taken this work over")]
+    Fenced,
+    #[error(
+        "the store's database has been replaced, or has gone back in time; stop every node, and see `onceward restore`"
+    )]
+    Replaced,
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
     #[error("another server is using {0}; stop that one, or give this one a store of its own")]
-    InUse(PathBuf),
+    InUse(String),
     #[error("{path} has format version {found}, and this release reads up to {known}; upgrade Onceward")]
-    Newer { path: PathBuf, found: usize, known: usize },
+    Newer { path: String, found: usize, known: usize },
     #[error("{0} is not an Onceward store; name another file, or one that does not exist yet")]
-    Foreign(PathBuf),
+    Foreign(String),
     #[error("{path} cannot be opened: {cause}; check that its folder exists, is writable and has space")]
-    Unusable { path: PathBuf, cause: String },
+    Unusable { path: String, cause: String },
+    #[error("the store cannot be opened: {cause}; {mend}")]
+    Database { cause: String, mend: String },
 }
 
 /// Held by a thread or task that the promises rest on. If it panics the process ends, and a restart carries on from

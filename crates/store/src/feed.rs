@@ -62,6 +62,20 @@ impl Feed {
         }
     }
 
+    /// Moves the head past events that another node committed, without keeping them.
+    pub(crate) fn jump(&self, head: Position) {
+        let mut recent = self.recent.write();
+        *recent = Recent { after: head, events: VecDeque::new(), bytes: 0, max_bytes: recent.max_bytes };
+        self.head.send_replace(head);
+        drop(recent);
+        self.watched.lock().values().for_each(|sender| sender.send_replace(()));
+    }
+
+    /// Whether anyone waits for a commit.
+    pub(crate) fn is_followed(&self) -> bool {
+        self.head.receiver_count() > 0 || !self.watched.lock().is_empty()
+    }
+
     /// `None` when memory does not reach back that far.
     pub(crate) fn read(&self, after: Position, filter: &Filter, limit: Limit) -> Option<Page> {
         let recent = self.recent.read();

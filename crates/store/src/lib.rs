@@ -4,16 +4,36 @@ mod contract;
 mod cursor;
 mod error;
 mod feed;
+mod lease;
+mod migrate;
 mod notes;
+mod postgres;
+mod rules;
 mod sqlite;
 #[cfg(test)]
 mod suite;
+mod summary;
 mod survey;
+mod writes;
 
 pub use contract::{Appended, Limit, Placed, Store, StreamQuery};
 pub use cursor::{Cursor, Scope};
 pub use error::{OpenError, StopOnPanic, StoreError};
 pub use feed::Feed;
+pub use lease::Lease;
+pub use migrate::{MigrateError, Stage, migrate};
 pub use notes::Notes;
+pub use postgres::{Call, Cluster, Postgres};
 pub use sqlite::Sqlite;
 pub use survey::Survey;
+
+/// For an epoch or a node.
+fn random_name() -> String {
+    format!("{:012x}", uuid::Uuid::new_v4().as_u128() >> 80)
+}
+
+/// In whole milliseconds, as a store keeps it.
+fn now() -> jiff::Timestamp {
+    jiff::Timestamp::from_millisecond(jiff::Timestamp::now().as_millisecond())
+        .expect("the present is in range")
+}

@@ -1,9 +1,14 @@
 //! Real servers for the tests, each private and short-lived. `scripts/setup` installs them.
 
+mod certificate;
 mod nginx;
+mod pgbouncer;
 mod postgres;
 mod process;
+mod rabbitmq;
 
 pub use nginx::Nginx;
+pub use pgbouncer::PgBouncer;
 pub use postgres::Postgres;
 pub use process::{Server, free_port};
+pub use rabbitmq::RabbitMq;

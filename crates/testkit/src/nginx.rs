@@ -1,10 +1,10 @@
 //! nginx as a proxy, from a temporary folder.
 
-use std::{fs, net::SocketAddr, path::Path};
+use std::{fs, net::SocketAddr};
 
 use tempfile::TempDir;
 
-use crate::{Server, free_port};
+use crate::{Server, free_port, process::system_program};
 
 pub struct Nginx {
     pub address: SocketAddr,
@@ -27,10 +27,12 @@ impl Nginx {
                      server {{ listen {address} reuseport; location / {{ proxy_pass http://behind; {location} }} }} }}"
         );
         fs::write(folder.path().join("nginx.conf"), config).unwrap();
-        // Debian keeps it off an ordinary user's path.
-        let program = if Path::new("/usr/sbin/nginx").exists() { "/usr/sbin/nginx" } else { "nginx" };
-        let server =
-            Server::start(&[program, "-p", ".", "-e", "stderr", "-c", "nginx.conf"], folder.path(), "TERM");
+        let program = &system_program("nginx");
+        let server = Server::start(
+            &[&**program, "-p", ".", "-e", "stderr", "-c", "nginx.conf"],
+            folder.path(),
+            "TERM",
+        );
         server.wait_for_port(folder.path(), address.port());
         Self { address, _server: server, _folder: folder }
     }

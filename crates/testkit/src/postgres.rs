@@ -4,16 +4,20 @@ use std::{
     env, fs,
     path::PathBuf,
     process::{Command, Output},
+    sync::Mutex,
 };
 
 use tempfile::TempDir;
 
-use crate::{Server, free_port, process::unprivileged};
+use crate::{Server, certificate, free_port, process::unprivileged};
 
+/// It has `wal_level = logical`, and offers TLS.
 pub struct Postgres {
     pub url: String,
-    _server: Server,
-    _folder: TempDir,
+    pub port: u16,
+    pub authority: PathBuf,
+    server: Mutex<Option<Server>>,
+    folder: TempDir,
 }
 
 /// Debian keeps the server's programs off the path.
@@ -34,17 +38,72 @@ fn psql(url: &str, sql: &str) -> Output {
 
 impl Postgres {
     pub fn start() -> Self {
-        let (folder, port) = (tempfile::tempdir().unwrap(), free_port().to_string());
-        let options =
-            ["-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"];
+        Self::start_in(tempfile::tempdir().unwrap())
+    }
+
+    pub fn start_in(folder: TempDir) -> Self {
+        let (options, port) = (
+            ["-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"],
+            free_port(),
+        );
         let made = unprivileged(program("initdb"), folder.path()).args(options).output().unwrap();
         assert!(made.status.success(), "{}", String::from_utf8_lossy(&made.stderr));
-        let postgres = program("postgres");
-        let words = [postgres.to_str().unwrap(), "-D", "data", "-h", "127.0.0.1", "-p", &port, "-k", ""];
-        let server = Server::start(&words, folder.path(), "QUIT");
         let url = format!("postgres://postgres:password-for-the-tests@127.0.0.1:{port}/postgres");
-        server.wait_until(folder.path(), || psql(&url, "SELECT").status.success());
-        Self { url, _server: server, _folder: folder }
+        let postgres = Self {
+            url,
+            port,
+            authority: certificate::write(&folder.path().join("data")),
+            server: None.into(),
+            folder,
+        };
+        postgres.resume();
+        postgres
+    }
+
+    /// Stops it as a crash would.
+    pub fn crash(&self) {
+        *self.server.lock().unwrap() = None;
+    }
+
+    pub fn resume(&self) {
+        self.run_with("wal_level=logical");
+    }
+
+    /// Starts it again with one setting of its own.
+    pub fn run_with(&self, setting: &str) {
+        self.crash();
+        let (postgres, port) = (program("postgres"), self.port.to_string());
+        let words = [
+            postgres.to_str().unwrap(),
+            "-D",
+            "data",
+            "-h",
+            "127.0.0.1",
+            "-p",
+            &port,
+            "-k",
+            "",
+            "-c",
+            "ssl=on",
+            "-c",
+            setting,
+        ];
+        let server = Server::start(&words, self.folder.path(), "QUIT");
+        server.wait_until(self.folder.path(), || psql(&self.url, "SELECT").status.success());
+        *self.server.lock().unwrap() = Some(server);
+    }
+
+    pub fn pgbench(&self) -> Command {
+        let mut command = Command::new(program("pgbench"));
+        command.env("PGSSLMODE", "disable").args([
+            "-h",
+            "127.0.0.1",
+            "-U",
+            "postgres",
+            "-p",
+            &self.port.to_string(),
+        ]);
+        command
     }
 
     /// Gives a line for each row, with `|` between its cells.

@@ -68,3 +68,9 @@ impl Drop for Server {
         _ = self.0.wait();
     }
 }
+
+/// Debian keeps these off an ordinary user's path, or behind a wrapper that wants root.
+pub(crate) fn system_program(name: &str) -> String {
+    let places = ["/usr/lib/rabbitmq/bin", "/usr/sbin"].map(|folder| format!("{folder}/{name}"));
+    places.into_iter().find(|path| Path::new(path).exists()).unwrap_or_else(|| name.into())
+}

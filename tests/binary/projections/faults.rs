@@ -6,7 +6,7 @@ use onceward_testkit::Postgres;
 use rustix::process::Signal;
 use serde_json::json;
 
-use super::{SUMS, add, config, fold, on_both, reload, rows_at, state};
+use super::{SUMS, add, config, fold, on_both, rows_at, state};
 use crate::support::Gateway;
 
 on_both!(
@@ -55,7 +55,7 @@ async fn no_read_fails_or_goes_back_during_rebuilds(postgres: Option<&Postgres>)
         answers
     };
     let rebuild = async {
-        reload(&gateway, &config(postgres, 37), 1).await;
+        gateway.reload(&config(postgres, 37)).await;
         state(&gateway, "live").await;
         gateway.run(&["rebuild", "sums"]).await.says(0, "sums is live");
         is_done.set(true);
@@ -99,18 +99,17 @@ async fn a_bad_event_stops_only_its_version_until_it_is_skipped(postgres: Option
     gateway.run(&["rebuild", "sums"]).await.says(0, "sums is live");
 
     // A new version that fails never takes over, and the old one goes on by its own definition, after a restart too.
-    reload(
-        &gateway,
-        &config(postgres, 2).replace("hash INTEGER NOT NULL", "hash INTEGER NOT NULL CHECK (hash < 5)"),
-        1,
-    )
-    .await;
+    gateway
+        .reload(
+            &config(postgres, 2).replace("hash INTEGER NOT NULL", "hash INTEGER NOT NULL CHECK (hash < 5)"),
+        )
+        .await;
     state(&gateway, "failed").await;
     let gateway = Gateway::start_in(&gateway.end(Signal::KILL).await).await;
     let last = add(&gateway, "a", [4]).await;
     assert_eq!(rows_at(&gateway, last).await[0]["hash"], 1234);
     gateway.run(&["rebuild", "sums"]).await.says(1, "it has stopped at the event");
-    reload(&gateway, &config(postgres, 10), 1).await;
+    gateway.reload(&config(postgres, 10)).await;
     assert_eq!(state(&gateway, "live").await["version"], 2);
 }
 
@@ -127,7 +126,7 @@ async fn tables_that_are_ahead_of_a_copied_store_never_pass_for_its_own(postgres
     folder.write("onceward.toml", "");
     let gateway = Gateway::start_in(&folder).await;
     let last = add(&gateway, "a", [3, 4]).await;
-    reload(&gateway, &config(postgres, 10), 1).await;
+    gateway.reload(&config(postgres, 10)).await;
     if let Some(postgres) = postgres {
         gateway.run(&["stuck"]).await.says(0, "position 2 of another history");
         assert_eq!(postgres.sql("SELECT hash FROM sums.sums"), "12");
@@ -144,4 +143,27 @@ async fn a_damaged_file_is_built_again() {
     _ = fs::remove_file(folder.path("onceward.projections/sums.1.db-wal"));
     folder.write("onceward.projections/sums.1.db", [7; 8192]);
     assert_eq!(rows_at(&Gateway::start_in(&folder).await, 2).await[0]["hash"], 12);
+}
+
+#[tokio::test]
+async fn a_skip_does_not_guess_between_two_stopped_versions() {
+    let gateway = Gateway::start(&config(None, 10)).await;
+    rows_at(&gateway, add(&gateway, "a", [9]).await).await;
+    gateway.reload(&config(None, 10).replace("hash INTEGER", "hash INTEGER CHECK (hash < 5)")).await;
+    let last = add(&gateway, "a", [json!("abc"), json!(1)]).await;
+    crate::support::eventually("both", async || {
+        (gateway.list("/v1/stuck", "stuck").await.len() == 2).then_some(())
+    })
+    .await;
+    gateway
+        .run(&["stuck"])
+        .await
+        .says(0, "the old one still answers")
+        .says(0, "--projection sums --position 2");
+    gateway.run(&["skip", "--projection", "sums"]).await.says(1, "say which");
+    gateway.run(&["skip", "--projection", "sums", "--position", "2"]).await.says(0, "passes over");
+    crate::support::eventually("the rest", async || {
+        (gateway.get(SUMS).await.ok()["position"] == last).then_some(())
+    })
+    .await;
 }

@@ -7,15 +7,14 @@ mod queries;
 use std::collections::BTreeMap;
 
 use onceward_testkit::Postgres;
-use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::support::{Gateway, eventually};
 
-const SUMS: &str = "/v1/projections/sums";
+pub const SUMS: &str = "/v1/projections/sums";
 
 /// Each stream's events are folded in a way that shows any that is missed, doubled or out of order.
-fn config(postgres: Option<&Postgres>, factor: i64) -> String {
+pub fn config(postgres: Option<&Postgres>, factor: i64) -> String {
     let (database, strict, amount) = match postgres {
         Some(postgres) => (format!("database = '{}'", postgres.url), "", "(:data ->> 'n')::bigint"),
         None => (String::new(), "STRICT", ":data -> 'n'"),
@@ -34,7 +33,7 @@ fn config(postgres: Option<&Postgres>, factor: i64) -> String {
 }
 
 /// What `all` must give at `position`.
-fn fold(log: &[Value], position: u64, factor: i64) -> Value {
+pub fn fold(log: &[Value], position: u64, factor: i64) -> Value {
     let mut sums = BTreeMap::<_, (i64, i64)>::new();
     for event in &log[..position as usize] {
         let (hash, events) = sums.entry(event["stream"].as_str().unwrap()).or_default();
@@ -46,26 +45,24 @@ fn fold(log: &[Value], position: u64, factor: i64) -> Value {
 }
 
 /// Gives the last one's position.
-async fn add(gateway: &Gateway, stream: &str, amounts: impl IntoIterator<Item = impl Into<Value>>) -> u64 {
+pub async fn add(
+    gateway: &Gateway,
+    stream: &str,
+    amounts: impl IntoIterator<Item = impl Into<Value>>,
+) -> u64 {
     let events =
         amounts.into_iter().map(|n| json!({"id": fastrand::u64(..), "type": "add", "data": {"n": n.into()}}));
     let answer = gateway.post(&format!("/v1/streams/{stream}/events"), Value::from_iter(events)).await.ok();
     answer["events"].as_array().unwrap().last().unwrap()["position"].as_u64().unwrap()
 }
 
-async fn rows_at(gateway: &Gateway, position: u64) -> Value {
+pub async fn rows_at(gateway: &Gateway, position: u64) -> Value {
     gateway.get(&format!("{SUMS}/all?min_position={position}&wait=60s")).await.ok()["rows"].take()
 }
 
-async fn state(gateway: &Gateway, state: &str) -> Value {
+pub async fn state(gateway: &Gateway, state: &str) -> Value {
     eventually(state, async || Some(gateway.get(SUMS).await.ok()).filter(|status| status["state"] == state))
         .await
-}
-
-async fn reload(gateway: &Gateway, config: &str, nth: usize) {
-    gateway.folder.write("onceward.toml", config);
-    gateway.signal(Signal::HUP);
-    gateway.logged("reloaded", nth).await;
 }
 
 /// Makes two tests of an `async fn(Option<&Postgres>)`.

@@ -2,7 +2,7 @@
 
 use onceward_testkit::Postgres;
 
-use super::{add, config, reload, rows_at, state};
+use super::{add, config, rows_at, state};
 use crate::support::{Folder, Gateway, eventually};
 
 #[tokio::test]
@@ -12,8 +12,8 @@ async fn views_follow_the_switch_and_nothing_of_the_users_is_dropped() {
     rows_at(&gateway, add(&gateway, "a", [1, 2]).await).await;
     postgres.sql("CREATE VIEW mine AS SELECT hash FROM sums.sums; CREATE TABLE sums.notes (n int); CREATE TABLE onceward_sums_1.notes (n int)");
     assert_eq!(postgres.sql("TABLE mine"), "12");
-    for (nth, factor) in [(1, 100), (2, 1000)] {
-        reload(&gateway, &config(Some(&postgres), factor), nth).await;
+    for factor in [100, 1000] {
+        gateway.reload(&config(Some(&postgres), factor)).await;
         state(&gateway, "live").await;
         assert_eq!(postgres.sql("TABLE mine"), (factor + 2).to_string());
     }
@@ -71,4 +71,20 @@ async fn a_rebuild_mends_lost_records_and_a_nul_stops_nothing() {
     gateway.run(&["rebuild", "sums"]).await.says(0, "sums is live");
     rows_at(&gateway, add(&gateway, "a", [2]).await).await;
     assert_eq!(postgres.sql("SELECT hash FROM sums.sums"), "12");
+}
+
+#[tokio::test]
+async fn a_view_that_changes_shape_keeps_its_readers_and_takes_no_writes() {
+    let postgres = Postgres::start();
+    let gateway = Gateway::start(&config(Some(&postgres), 10)).await;
+    rows_at(&gateway, add(&gateway, "a", [1]).await).await;
+    postgres
+        .sql("CREATE ROLE reader; GRANT USAGE ON SCHEMA sums TO reader; GRANT SELECT ON sums.sums TO reader");
+    gateway.reload(&config(Some(&postgres), 10).replace("hash INTEGER", "hash NUMERIC")).await;
+    assert_eq!(state(&gateway, "live").await["version"], 2);
+    assert_eq!(
+        postgres
+            .sql("SET ROLE reader; SELECT hash, pg_relation_is_updatable('sums.sums', false) FROM sums.sums"),
+        "1|0"
+    );
 }

@@ -4,7 +4,7 @@ use onceward_sdk::client::Client;
 use onceward_testkit::Postgres;
 use serde_json::{Value, json};
 
-use super::{SUMS, add, config, on_both, reload, state};
+use super::{SUMS, add, config, on_both, state};
 use crate::support::{Answer, Folder, Gateway, Printed};
 
 on_both!(
@@ -36,12 +36,9 @@ async fn a_query_takes_its_parameters_as_values_and_keeps_to_its_scope(postgres:
         gateway.get(&format!("{SUMS}/{path}")).await.problem(status, code);
     }
     // A new query needs no rebuild.
-    reload(
-        &gateway,
-        &config.replace("max_rows", "queries.count = 'SELECT count(*) AS n FROM sums'\nmax_rows"),
-        1,
-    )
-    .await;
+    gateway
+        .reload(&config.replace("max_rows", "queries.count = 'SELECT count(*) AS n FROM sums'\nmax_rows"))
+        .await;
     assert_eq!(
         (
             gateway.get(&format!("{SUMS}/count")).await.ok()["rows"][0]["n"].take(),
@@ -60,6 +57,9 @@ async fn check_points_at_the_statement_that_is_wrong(postgres: Option<&Postgres>
         ("events + 1", "events + 1; COMMIT", 5, "starts with COMMIT"),
         ("CREATE TABLE", "END; CREATE TABLE", 4, "remove END"),
         ("CREATE TABLE", "CREATE EXTENSION citext; CREATE TABLE", 4, "remove CREATE EXTENSION"),
+        ("SELECT hash", "SELECT hash, hash", 8, "two columns are called hash"),
+        ("SELECT hash", r#"SELECT \"hasj\""#, 8, "refuses the query one"),
+        ("ON CONFLICT (stream)", "ON CONFLICT (hash)", 5, "refuses statement 1 for add"),
         ("= :stream AND", "= $1 AND", 8, "not with $"),
         ("(:stream,", "(:wallet,", 5, "there is no :wallet"),
         ("SELECT hash", "SELECT hasj", 8, "refuses the query one"),

@@ -4,16 +4,17 @@ use std::{
     fs,
     path::{Path, PathBuf},
     process::Stdio,
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
+use onceward_testkit::{PgBouncer, Postgres};
 use tempfile::TempDir;
 use tokio::process::Command;
 
 use super::{SECRET, TOKEN, in_time};
 
 #[derive(Clone)]
-pub struct Folder(Arc<TempDir>);
+pub struct Folder(Arc<TempDir>, Arc<OnceLock<(PgBouncer, Postgres)>>);
 
 #[derive(Debug)]
 pub struct Printed {
@@ -24,7 +25,7 @@ pub struct Printed {
 
 impl Folder {
     pub fn new() -> Self {
-        Self(Arc::new(tempfile::tempdir().unwrap()))
+        Self(Arc::new(tempfile::tempdir().unwrap()), Arc::default())
     }
 
     pub fn with_config(config: &str) -> Self {
@@ -44,6 +45,13 @@ impl Folder {
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_onceward"));
         command.args(arguments).current_dir(self.0.path()).stdin(Stdio::null()).kill_on_drop(true);
+        if crate::ON_POSTGRES && arguments.first() == Some(&"serve") {
+            let (pooler, _) = self.1.get_or_init(|| {
+                let postgres = Postgres::start();
+                (PgBouncer::before(&postgres), postgres)
+            });
+            command.args(["--store", &pooler.url]);
+        }
         for inherited in ["PORT", "ONCEWARD_URL", "ONCEWARD_LOG_LEVEL", "ONCEWARD_LOG_FORMAT"] {
             command.env_remove(inherited);
         }

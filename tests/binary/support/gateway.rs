@@ -109,6 +109,13 @@ impl Gateway {
         let http = Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
         let mut gateway = Self { url: String::new(), folder: folder.clone(), http, process, log };
         gateway.url = gateway.logged("listening", 1).await["url"].as_str().unwrap().to_owned();
+        if crate::ON_POSTGRES {
+            // A killed node's duties are its own until its lease lapses.
+            eventually("its duties", async || {
+                (gateway.get("/v1/status").await.json["unattended"][0].is_null()).then_some(())
+            })
+            .await;
+        }
         gateway
     }
 
@@ -119,6 +126,13 @@ impl Gateway {
         let lines =
             in_time(text, log.wait_for(|lines| find(lines).is_some())).await.expect("the gateway ended");
         serde_json::from_str(&find(&lines).unwrap()).unwrap()
+    }
+
+    pub async fn reload(&self, config: &str) {
+        let before = self.log().matches("reloaded").count();
+        self.folder.write("onceward.toml", config);
+        self.signal(Signal::HUP);
+        assert_eq!(self.logged("reloaded", before + 1).await["message"], "reloaded");
     }
 
     pub fn log(&self) -> String {

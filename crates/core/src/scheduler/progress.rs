@@ -17,6 +17,11 @@ impl Track {
     pub fn live(destination: impl Into<Arc<str>>) -> Self {
         Self { destination: destination.into(), replay: None }
     }
+
+    /// As a store keeps it.
+    pub fn key(&self) -> [&str; 2] {
+        [&self.destination, self.replay.as_deref().unwrap_or_default()]
+    }
 }
 
 /// A destination's place in the log.

@@ -12,7 +12,8 @@ use std::borrow::Cow;
 pub use breakers::{BreakerKind, BreakerStatus, Breakers, CloseBreaker};
 pub use event::{ReadEvent, ReadPage, write_event, write_event_line};
 pub use operations::{
-    Affected, Attempts, DestinationStatus, Mend, SourceStatus, Status, Stuck, StuckKind, StuckList,
+    Affected, Attempts, DestinationStatus, Mend, Node, OutboxStatus, SourceStatus, Status, Stuck, StuckKind,
+    StuckList,
 };
 pub use projections::{FailedEvent, ProjectionState, ProjectionStatus, ProjectionTrouble, QueryAnswer};
 pub use replays::{DeadLetterEntry, DeadLetters, Replay, ReplayOrder, ReplayState, Replays};

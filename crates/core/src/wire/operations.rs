@@ -28,6 +28,37 @@ pub struct Status {
     pub sources: Vec<SourceStatus>,
     pub destinations: Vec<DestinationStatus>,
     pub projections: Vec<super::ProjectionStatus>,
+    pub outboxes: Vec<OutboxStatus>,
+    /// Empty on SQLite.
+    pub nodes: Vec<Node>,
+    /// Duties that are missing above, since no node answers for them just now.
+    pub unattended: Vec<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Node {
+    /// New at each start.
+    pub id: String,
+    pub address: String,
+    /// Such as `destination app`.
+    pub duties: Vec<String>,
+    /// It is the one that gave this answer.
+    pub is_answering: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct OutboxStatus {
+    pub name: String,
+    /// Its replication slot. Absent when it polls.
+    pub slot: Option<String>,
+    /// Rows taken in on this node since it started, without copies.
+    pub rows: u64,
+    /// What the slot keeps PostgreSQL from removing.
+    pub retained_wal_bytes: Option<u64>,
+    /// Why it is not reading, with the mend.
+    pub trouble: Option<String>,
+    #[schemars(with = "Option<Time>")]
+    pub trouble_since: Option<Timestamp>,
 }
 
 /// The counts are since the server started.
@@ -65,11 +96,14 @@ pub struct DestinationStatus {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum StuckKind {
+    /// Work that no node is doing just now.
+    Unattended,
     Paused,
     Breaker,
     /// The backlog of a destination that is no longer configured.
     Orphaned,
     Projection,
+    Outbox,
     Exhausted,
     /// Events that wait for one that has not come.
     Gap,
@@ -131,8 +165,15 @@ impl Stuck {
         Self {
             kind,
             name: name.into(),
-            destination: (!matches!(kind, StuckKind::Gap | StuckKind::SetAside | StuckKind::Projection))
-                .then(|| name.into()),
+            destination: (!matches!(
+                kind,
+                StuckKind::Gap
+                    | StuckKind::SetAside
+                    | StuckKind::Projection
+                    | StuckKind::Outbox
+                    | StuckKind::Unattended
+            ))
+            .then(|| name.into()),
             replay,
             stream,
             seq,

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use http::Method;
 use onceward_config::{ConfigError, Spanned, Text};
+use onceward_postgres::Address;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio_postgres::config::Host;
@@ -186,10 +187,9 @@ impl Section {
     }
 }
 
-fn postgres(url: &str, reader: &mut Reader) -> Result<tokio_postgres::Config, String> {
-    let config: tokio_postgres::Config = url.parse().map_err(
-        |_| "this is not a PostgreSQL URL; write postgres://USER:PASSWORD@127.0.0.1:5432/DATABASE",
-    )?;
+fn postgres(url: &str, reader: &mut Reader) -> Result<Address, String> {
+    let address = Address::parse(url)?;
+    let config = &address.config;
     reader.secrets.add(&String::from_utf8_lossy(config.get_password().unwrap_or_default()));
     for host in config.get_hosts() {
         if let Host::Tcp(host) = host {
@@ -197,5 +197,5 @@ fn postgres(url: &str, reader: &mut Reader) -> Result<tokio_postgres::Config, St
         }
     }
     config.get_hostaddrs().iter().try_for_each(|address| reader.check_host(&address.to_string()))?;
-    Ok(config)
+    Ok(address)
 }

@@ -63,6 +63,8 @@ fn connect(path: &Path, access: OpenFlags) -> Result<Connection, Fault> {
     let connection = Connection::open_with_flags(path, access | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
     connection.busy_timeout(Duration::from_secs(5))?;
     connection.set_prepared_statement_cache_capacity(256);
+    // Otherwise a misspelt "column" is taken for text.
+    connection.set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_DQS_DML, false)?;
     Ok(connection)
 }
 
@@ -124,20 +126,23 @@ impl Sqlite {
 #[async_trait]
 impl Database for Sqlite {
     async fn check(&self, definition: &Definition) -> Result<(), (Spot, Fault)> {
-        let made = Connection::open_in_memory()
-            .and_then(|it| it.execute_batch(&format!("{RECORD};{}", definition.schema)).map(|()| it));
-        let connection = made.map_err(|error| (Spot::Schema, error.into()))?;
-        let only_reads = |statement: &Statement| {
+        let made = connect(Path::new(":memory:"), OpenFlags::SQLITE_OPEN_READ_WRITE);
+        let made = made
+            .and_then(|it| Ok(it.execute_batch(&format!("{RECORD};{}", definition.schema)).map(|()| it)?));
+        let connection = made.map_err(|fault| (Spot::Schema, fault))?;
+        let prepare = |statement: &Statement| {
             Fault::refuse_signs(statement, &["?", "@", "$"])?;
-            Ok(connection.prepare(&statement.numbered('?'))?.readonly())
+            Ok(connection.prepare(&statement.numbered('?'))?)
         };
         for step in definition.steps() {
-            only_reads(&step.statement)
+            prepare(&step.statement)
                 .map_err(|fault| (Spot::Handler(step.handler, step.statement.offset), fault))?;
         }
         for (name, statement) in definition.query_statements() {
-            let checked = only_reads(&statement)
-                .and_then(|reads| reads.then_some(()).ok_or(Fault::Sql("a query only reads".into())));
+            let checked = prepare(&statement).and_then(|query| match query.readonly() {
+                true => Fault::refuse_twins(query.column_names()),
+                false => Err(Fault::Sql("a query only reads".into())),
+            });
             checked.map_err(|fault| (Spot::Query(name.clone()), fault))?;
         }
         Ok(())

@@ -28,11 +28,7 @@ pub(super) struct Claims {
 
 impl Tickets {
     pub async fn load(store: &dyn Store) -> Result<Self, StoreError> {
-        let known = KEYS.load(store).await?.remove(KEY);
-        let key = known.clone().unwrap_or_else(token::fresh);
-        if known.is_none() {
-            KEYS.save(store, KEY, &key).await?;
-        }
+        let key = KEYS.agree(store, KEY, token::fresh()).await?;
         Ok(Self(hmac::Key::new(hmac::HMAC_SHA256, key.as_bytes())))
     }
 

@@ -2,10 +2,10 @@
 
 use axum::{Json, extract::State, http::StatusCode};
 use onceward_core::{
-    Position,
+    Duty, Position,
     wire::{Affected, DeadLetters, Mend},
 };
-use onceward_delivery::Handle;
+use onceward_delivery::BREAKERS;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -13,7 +13,11 @@ use super::{
     Problem, Shared,
     extract::{Name, Order, Parameters},
 };
-use crate::app::App;
+use crate::{
+    app::App,
+    duties::{self, Request},
+    stuck,
+};
 
 type Answer = Result<Json<Affected>, Problem>;
 
@@ -27,31 +31,31 @@ pub(super) struct Paging {
 }
 
 pub(super) async fn retry(State(app): Shared, Name(name): Name, Order(mend): Order<Mend>) -> Answer {
-    done("retry", &name, handle(&app, &name)?.retry(which_stream(mend)?).await?)
+    order(&app, "retry", &name, Request::Retry(which_stream(mend)?)).await
 }
 
 pub(super) async fn skip(State(app): Shared, Name(name): Name, Order(mend): Order<Mend>) -> Answer {
-    done("skip", &name, handle(&app, &name)?.skip(which_stream(mend)?).await?)
+    order(&app, "skip", &name, Request::Skip(which_stream(mend)?)).await
 }
 
 pub(super) async fn pause(State(app): Shared, Name(name): Name) -> Answer {
-    done("pause", &name, handle(&app, &name)?.pause().await?.into())
+    order(&app, "pause", &name, Request::Pause).await
 }
 
 pub(super) async fn resume(State(app): Shared, Name(name): Name) -> Answer {
-    done("resume", &name, handle(&app, &name)?.resume().await?.into())
+    order(&app, "resume", &name, Request::Resume).await
 }
 
 pub(super) async fn forget(State(app): Shared, Name(name): Name) -> Answer {
-    if app.live.load().destinations.contains_key(&name) {
-        let detail = "the destination is in the configuration; remove it and reload first";
+    if stuck::is_configured(&app, &name) {
+        let detail = "the destination is in the configuration; remove it and reload first, on every node";
         return Err(Problem::new(StatusCode::CONFLICT, "still_configured", detail));
     }
     if !app.orphans.forget(&*app.store, &name).await? {
         let detail = "no removed destination has that name; `onceward stuck` lists those with a backlog";
         return Err(Problem::new(StatusCode::NOT_FOUND, "unknown_destination", detail));
     }
-    crate::breakers::NOTES.remove(&*app.store, &name).await?;
+    BREAKERS.remove(&*app.store, &name).await?;
     done("forget", &name, 1)
 }
 
@@ -63,20 +67,13 @@ pub(super) async fn dead_letters(
     let page = app.store.dead_letters(name.clone(), paging.after, super::reads::limit(paging.limit)?).await?;
     // One that has left the configuration may still have some.
     if page.total == 0 {
-        handle(&app, &name)?;
+        Problem::find("destination", &app.live.load().destinations, &name)?;
     }
     Ok(Json(page))
 }
 
-pub(super) fn handle(app: &App, destination: &str) -> Result<Handle, Problem> {
-    let live = app.live.load();
-    live.destinations.get(destination).cloned().ok_or_else(|| {
-        let detail = format!(
-            "there is no such destination; use one of {:?}",
-            Vec::from_iter(live.destinations.keys())
-        );
-        Problem::new(StatusCode::NOT_FOUND, "unknown_destination", detail)
-    })
+async fn order(app: &App, command: &str, name: &str, request: Request) -> Answer {
+    done(command, name, duties::ask(app, Duty::Destination(name), request).await?)
 }
 
 /// `None` stands for all.

@@ -6,6 +6,7 @@ mod destinations;
 mod extract;
 mod openapi;
 mod operations;
+mod outboxes;
 mod problem;
 mod projections;
 pub(crate) mod reads;

@@ -2,15 +2,9 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use axum::{
-    Json,
-    extract::State,
-    http::{StatusCode, header},
-    response::IntoResponse,
-};
-use jiff::Timestamp;
+use axum::{Json, extract::State, http::header, response::IntoResponse};
 use onceward_core::{
-    breaker::Breaker,
+    Duty,
     wire::{Attempts, BreakerStatus, Breakers, CloseBreaker, SourceStatus, Status, StuckList},
 };
 use schemars::JsonSchema;
@@ -20,7 +14,11 @@ use super::{
     Problem, Shared,
     extract::{Name, Order, Parameters},
 };
-use crate::{app::App, breakers, metrics, stuck};
+use crate::{
+    breakers::{self, Force},
+    duties::{self, Reach, Request},
+    metrics, stuck,
+};
 
 const MAX_STUCK_LISTED: usize = 1000;
 
@@ -64,10 +62,27 @@ pub(super) async fn status(State(app): Shared) -> Result<Json<Status>, Problem> 
         set_aside: live.activity.set_aside.load(Relaxed),
         refused: live.activity.refused.load(Relaxed),
     });
-    let mut destinations = Vec::new();
-    for handle in live.destinations.values() {
-        destinations.push(handle.status().await?);
-    }
+    let ((destinations, one), (projections, other), (outboxes, third), _) = tokio::join!(
+        duties::ask_each(
+            &app,
+            live.destinations.keys().map(|name| Duty::Destination(name)),
+            Request::Status,
+            Reach::Cluster
+        ),
+        duties::ask_each(
+            &app,
+            live.projections.keys().map(|name| Duty::Projection(name)),
+            Request::Status,
+            Reach::Cluster
+        ),
+        duties::ask_each(
+            &app,
+            live.outboxes.keys().map(|name| Duty::Outbox(name)),
+            Request::Status,
+            Reach::Cluster
+        ),
+        app.store.refresh(),
+    );
     Ok(Json(Status {
         version: env!("CARGO_PKG_VERSION").to_owned(),
         epoch: app.store.epoch().to_owned(),
@@ -77,12 +92,15 @@ pub(super) async fn status(State(app): Shared) -> Result<Json<Status>, Problem> 
         reload_error: app.reload_error.lock().clone(),
         sources: sources.collect(),
         destinations,
-        projections: live.projections.values().map(|projection| projection.status()).collect(),
+        projections,
+        outboxes,
+        nodes: app.store.cluster().map(|cluster| cluster.nodes()).unwrap_or_default(),
+        unattended: [one, other, third].iter().flatten().map(Duty::to_string).collect(),
     }))
 }
 
 pub(super) async fn stuck(State(app): Shared) -> Result<Json<StuckList>, Problem> {
-    let mut list = stuck::list(&app, MAX_STUCK_LISTED).await?;
+    let mut list = stuck::list(&app, MAX_STUCK_LISTED, Reach::Cluster).await?;
     list.stuck.truncate(MAX_STUCK_LISTED);
     for row in &mut list.stuck {
         stuck::describe(&app, row).await?;
@@ -91,18 +109,18 @@ pub(super) async fn stuck(State(app): Shared) -> Result<Json<StuckList>, Problem
 }
 
 pub(super) async fn metrics(State(app): Shared) -> Result<impl IntoResponse, Problem> {
-    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], metrics::render(&app).await?))
+    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], metrics::render(&app).await))
 }
 
 pub(super) async fn breakers(State(app): Shared) -> Json<Breakers> {
-    Json(Breakers { breakers: breakers::all(&app).await })
+    Json(Breakers { breakers: breakers::all(&app, Reach::Cluster).await })
 }
 
 pub(super) async fn open_breaker(
     State(app): Shared,
     Name(name): Name,
 ) -> Result<Json<BreakerStatus>, Problem> {
-    force(&app, &name, Breaker::force_open).await
+    breakers::force(&app, &name, Force::Open).await.map(Json)
 }
 
 pub(super) async fn close_breaker(
@@ -110,22 +128,5 @@ pub(super) async fn close_breaker(
     Name(name): Name,
     Order(CloseBreaker { hold }): Order<CloseBreaker>,
 ) -> Result<Json<BreakerStatus>, Problem> {
-    force(&app, &name, move |breaker, now| breaker.force_closed(now, hold)).await
-}
-
-async fn force(
-    app: &App,
-    name: &str,
-    change: impl FnOnce(&mut Breaker, Timestamp) + Send + 'static,
-) -> Result<Json<BreakerStatus>, Problem> {
-    let status = breakers::with(app, name, change).await?.ok_or_else(|| {
-        Problem::new(
-            StatusCode::NOT_FOUND,
-            "unknown_breaker",
-            format!("there is no such breaker; use one of {:?}", breakers::names(app)),
-        )
-    })?;
-    // It holds in memory even while the store cannot take it, and the monitor saves it later.
-    _ = breakers::save(app, &status).await;
-    Ok(Json(status))
+    breakers::force(&app, &name, Force::Closed { hold }).await.map(Json)
 }

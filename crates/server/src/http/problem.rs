@@ -1,5 +1,7 @@
 //! Errors, as RFC 9457 problem details with a stable `code`.
 
+use std::{collections::BTreeMap, sync::Arc};
+
 use axum::{
     http::{HeaderName, HeaderValue, StatusCode, header},
     response::{IntoResponse, Response},
@@ -34,6 +36,26 @@ impl Problem {
 
     pub fn ticket_expired() -> Self {
         Self::new(StatusCode::UNAUTHORIZED, "ticket_expired", "the ticket has expired; ask for a new one")
+    }
+
+    pub fn find<'a, T>(kind: &str, all: &'a BTreeMap<Arc<str>, T>, name: &str) -> Result<&'a T, Self> {
+        let detail = || format!("there is no such {kind}; use one of {:?}", Vec::from_iter(all.keys()));
+        all.get(name).ok_or_else(|| Self::new(StatusCode::NOT_FOUND, &format!("unknown_{kind}"), detail()))
+    }
+
+    /// As another node gave it.
+    pub fn from_json(members: Value) -> Self {
+        let status = members["status"].as_u64().and_then(|status| StatusCode::from_u16(status as u16).ok());
+        let status = status.unwrap_or(StatusCode::SERVICE_UNAVAILABLE);
+        Self {
+            status,
+            members,
+            header: (status == StatusCode::SERVICE_UNAVAILABLE).then_some((header::RETRY_AFTER, "5")),
+        }
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.members["code"] == "stopping"
     }
 
     pub fn into_json(self) -> Value {

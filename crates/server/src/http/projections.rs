@@ -1,6 +1,6 @@
 //! Queries, and orders to a projection.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 use axum::{
     Extension, Json,
@@ -9,8 +9,8 @@ use axum::{
     response::IntoResponse,
 };
 use onceward_config::parse_duration;
-use onceward_core::{Position, wire::ProjectionStatus};
-use onceward_projection::{Projection, QueryError, Rows};
+use onceward_core::{Duty, Position, wire::ProjectionStatus};
+use onceward_projection::{QueryError, Rows};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -18,7 +18,10 @@ use super::{
     Problem, Shared,
     extract::{Name, Parameters, invalid_query},
 };
-use crate::{access::Grant, app::App};
+use crate::{
+    access::Grant,
+    duties::{self, Request},
+};
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(10);
 const MAX_WAIT: Duration = Duration::from_secs(60);
@@ -33,31 +36,26 @@ pub(super) struct Freshness {
     wait: Option<String>,
 }
 
-fn find(app: &App, name: &str) -> Result<Arc<Projection>, Problem> {
-    let live = app.live.load();
-    live.projections.get(name).cloned().ok_or_else(|| {
-        let detail =
-            format!("there is no such projection; use one of {:?}", Vec::from_iter(live.projections.keys()));
-        Problem::new(StatusCode::NOT_FOUND, "unknown_projection", detail)
-    })
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct WhichEvent {
+    /// For a skip: it is refused unless a version is stopped at this position.
+    position: Option<Position>,
 }
 
 pub(super) async fn status(State(app): Shared, Name(name): Name) -> Result<Json<ProjectionStatus>, Problem> {
-    Ok(Json(find(&app, &name)?.status()))
+    duties::ask(&app, Duty::Projection(&name), Request::Status).await.map(Json)
 }
 
 pub(super) async fn order(
     State(app): Shared,
     Name((name, order)): Name<(String, String)>,
+    Parameters(which): Parameters<WhichEvent>,
 ) -> Result<Json<ProjectionStatus>, Problem> {
-    let projection = find(&app, &name)?;
-    let was_due = match &*order {
-        "rebuild" => {
-            projection.rebuild().await;
-            true
-        }
-        "retry" => projection.retry() > 0,
-        "skip" => projection.skip().await?,
+    let request = match &*order {
+        "rebuild" => Request::Rebuild,
+        "retry" => Request::Retry(None),
+        "skip" => Request::SkipEvent(which.position),
         _ => {
             return Err(Problem::bad_request(
                 "invalid_name",
@@ -65,15 +63,9 @@ pub(super) async fn order(
             ));
         }
     };
-    if !was_due {
-        return Err(Problem::new(
-            StatusCode::CONFLICT,
-            "not_failed",
-            "the projection is not stopped at an event; `onceward stuck` lists those that are",
-        ));
-    }
+    let status = duties::ask(&app, Duty::Projection(&name), request).await?;
     tracing::info!(projection = name, "an operator ordered a {order}");
-    Ok(Json(projection.status()))
+    Ok(Json(status))
 }
 
 pub(super) async fn query(
@@ -84,7 +76,11 @@ pub(super) async fn query(
     Parameters(pairs): Parameters<Vec<(String, String)>>,
 ) -> Result<impl IntoResponse, Problem> {
     grant.must_query(&name, &query)?;
-    let (projection, last) = (find(&app, &name)?, app.store.feed().head());
+    let projection = Problem::find("projection", &app.live.load().projections, &name)?.clone();
+    if min_position > app.store.feed().head() {
+        app.store.refresh().await?;
+    }
+    let last = app.store.feed().head();
     if min_position > last {
         let detail = format!(
             "`min_position` is {min_position}, and the last event is {last}; it is from another store"
@@ -111,9 +107,19 @@ pub(super) async fn query(
             QueryError::Argument(cause) => invalid_query(cause),
             QueryError::OverLimit(..) => Problem::new(StatusCode::UNPROCESSABLE_ENTITY, "over_limit", error),
             QueryError::Sql(_) => Problem::new(StatusCode::UNPROCESSABLE_ENTITY, "query_failed", error),
-            QueryError::Stopped(_) => Problem::new(StatusCode::CONFLICT, "projection_failed", error),
+            // The cause may quote another stream's data, or name the database's user.
+            QueryError::Stopped(_) => Problem::new(
+                StatusCode::CONFLICT,
+                "projection_failed",
+                "the projection has stopped; `onceward stuck` says why",
+            ),
             QueryError::Behind => Problem::unavailable("projection_behind", error),
-            QueryError::Unavailable(_) => Problem::unavailable("database_unavailable", error),
+            QueryError::Unavailable(_) if grant.must_be_admin().is_ok() => {
+                Problem::unavailable("database_unavailable", error)
+            }
+            QueryError::Unavailable(_) => {
+                Problem::unavailable("database_unavailable", "its database is busy or away; try again")
+            }
         })?;
     Ok((
         [(header::CONTENT_TYPE, "application/json")],

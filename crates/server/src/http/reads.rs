@@ -103,6 +103,7 @@ impl Read {
     /// Without a stream, it reads the log.
     pub async fn start(&self, app: &App, grant: &Grant, stream: Option<Arc<str>>) -> Result<Start, Problem> {
         let Some(stream) = stream else {
+            app.store.refresh().await?;
             let (scope, last) = (Scope::Log(self.log_filter(app, grant)?.into()), app.store.feed().head());
             return Ok(Start { scope, after: self.cursor(app, last, None)?, last, is_closed: false });
         };

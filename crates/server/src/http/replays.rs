@@ -1,15 +1,20 @@
 //! Starting, following and cancelling replays.
 
 use axum::{Json, extract::State, http::StatusCode};
-use onceward_core::wire::{Replay, ReplayOrder, Replays};
-use onceward_delivery::ReplayError;
+use futures_util::future::join_all;
+use onceward_core::{
+    Duty,
+    wire::{Replay, ReplayOrder, Replays},
+};
 
 use super::{
     Problem, Shared,
-    destinations::handle,
     extract::{Name, Order},
 };
-use crate::app::App;
+use crate::{
+    app::App,
+    duties::{self, Request},
+};
 
 pub(super) async fn start(
     State(app): Shared,
@@ -22,12 +27,7 @@ pub(super) async fn start(
             "`since` is not before `until`; swap them, or widen the range",
         ));
     }
-    let replay = handle(&app, &name)?.replay(order).await.map_err(|error| match error {
-        ReplayError::TooMany => Problem::new(StatusCode::CONFLICT, "too_many_replays", error),
-        ReplayError::Overlaps(_) => Problem::new(StatusCode::CONFLICT, "replay_overlaps", error),
-        ReplayError::Stopped(stopped) => stopped.into(),
-        ReplayError::Store(error) => error.into(),
-    })?;
+    let replay: Replay = duties::ask(&app, Duty::Destination(&name), Request::Replay(order)).await?;
     if !replay.order.dry_run {
         tracing::info!(destination = %name, replay = %replay.id, events = replay.events, "an operator ordered a replay");
     }
@@ -43,14 +43,22 @@ pub(super) async fn show(State(app): Shared, Name(id): Name) -> Result<Json<Repl
 }
 
 pub(super) async fn cancel(State(app): Shared, Name(id): Name) -> Result<Json<Replay>, Problem> {
-    handle(&app, &find(&app, &id).await?.destination)?.cancel_replay(id.clone()).await?;
+    let destination = find(&app, &id).await?.destination;
+    duties::ask::<()>(&app, Duty::Destination(&destination), Request::CancelReplay(id.clone())).await?;
     find(&app, &id).await.map(Json)
 }
 
 async fn all(app: &App) -> Result<Vec<Replay>, Problem> {
     let mut replays = Vec::new();
-    for handle in app.live.load_full().destinations.values() {
-        replays.extend(handle.replays().await?);
+    let live = app.live.load_full();
+    for some in join_all(
+        live.destinations
+            .keys()
+            .map(|name| duties::ask::<Vec<Replay>>(app, Duty::Destination(name), Request::Replays)),
+    )
+    .await
+    {
+        replays.extend(some?);
     }
     replays.sort_by_key(|replay| replay.started);
     Ok(replays)

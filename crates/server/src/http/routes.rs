@@ -3,16 +3,16 @@
 use onceward_core::{
     append::{multi_schema, single_schema},
     wire::{
-        Affected, Attempts, BreakerStatus, Breakers, CloseBreaker, DeadLetters, Mend, ProjectionStatus,
-        QueryAnswer, ReadPage, ReleaseOrder, Replay, ReplayOrder, Replays, Status, StreamInfo, StreamList,
-        StuckList, Ticket, TicketOrder,
+        Affected, Attempts, BreakerStatus, Breakers, CloseBreaker, DeadLetters, Mend, OutboxStatus,
+        ProjectionStatus, QueryAnswer, ReadPage, ReleaseOrder, Replay, ReplayOrder, Replays, Status,
+        StreamInfo, StreamList, StuckList, Ticket, TicketOrder,
     },
 };
 
 use super::{
     appends, destinations,
     openapi::{self, Route, any_json, schema},
-    operations, projections, reads, replays, streams, webhooks,
+    operations, outboxes, projections, reads, replays, streams, webhooks,
 };
 
 pub(super) fn all() -> Vec<Route> {
@@ -99,7 +99,18 @@ pub(super) fn all() -> Vec<Route> {
             projections::order,
             "Rebuild or retry or skip in a projection",
         )
+        .asks::<projections::WhichEvent>()
         .gives::<ProjectionStatus>(),
+        Route::post("/v1/outboxes/{name}/retry", outboxes::retry, "Retry a stopped outbox")
+            .gives::<OutboxStatus>(),
+        Route::post("/v1/outboxes/{name}/drop-slot", outboxes::drop_slot, "Drop a replication slot")
+            .gives::<OutboxStatus>(),
+        Route::post(
+            "/v1/outboxes/{name}/forget-slots",
+            outboxes::forget_slots,
+            "Forget slots that were dropped by hand",
+        )
+        .gives::<Affected>(),
         Route::get("/metrics", operations::metrics, "Scrape metrics"),
         Route::get("/openapi.json", openapi::document, "Describe the API").gives::<serde_json::Value>(),
     ]

@@ -13,6 +13,7 @@ use super::index::Index;
 use crate::{
     Limit, Survey,
     contract::{MAX_SCANNED, PageBuilder},
+    summary::Summary,
 };
 
 macro_rules! select_events {
@@ -23,26 +24,6 @@ macro_rules! select_events {
             $rest
         )
     };
-}
-
-/// An event's row without its body.
-pub(super) struct Summary {
-    pub position: Position,
-    pub source: Arc<str>,
-    pub stream: Arc<str>,
-    pub seq: Seq,
-    pub id: String,
-    pub kind: String,
-    pub time: Timestamp,
-    pub terminal: bool,
-    pub arrival: Arrival,
-}
-
-impl Summary {
-    fn heading(&self) -> Heading<'_> {
-        let Self { position, source, stream, seq, kind, time, .. } = self;
-        Heading { position: *position, source, stream, seq: *seq, kind, time: *time }
-    }
 }
 
 /// The log as one connection sees it, up to `head`.
@@ -125,12 +106,7 @@ impl Log<'_> {
         let last = self
             .index
             .last_of_stream(self.connection, stream, |position| self.summary_in(stream, position))?;
-        Ok(last.map(|row| StreamHead {
-            source: row.source,
-            seq: row.seq,
-            closed: row.terminal,
-            last_time: row.time,
-        }))
+        Ok(last.map(Summary::into_head))
     }
 
     fn summary_in(self, stream: &str, position: Position) -> Result<Option<Summary>> {

@@ -3,7 +3,7 @@
 mod batch;
 mod events;
 mod index;
-mod open;
+pub(crate) mod open;
 mod progress;
 mod readers;
 mod streams;
@@ -21,13 +21,12 @@ use std::{
 };
 
 use async_trait::async_trait;
-use batch::{Appending, Batch};
+use batch::Batch;
 use index::Index;
 use onceward_core::{
-    Event, Filter, Page, Position, Receipt, Seq, StreamHead, Webhook,
-    append::{Conflict, StreamAppend},
+    Event, Filter, Page, Position, Seq, StreamHead,
     scheduler::{Progress, Saved, Track},
-    sequence::{Release, Withheld},
+    sequence::Withheld,
     trace::TraceEntry,
     wire::{DeadLetters, StreamList},
 };
@@ -37,7 +36,12 @@ use rusqlite::ErrorCode;
 use tokio::{sync::oneshot, task};
 use writer::{Job, Request, Writer};
 
-use crate::{Appended, Feed, Limit, OpenError, Store, StoreError, StreamQuery, Survey, feed::RECENT_BYTES};
+use crate::{
+    Feed, Lease, Limit, OpenError, Store, StoreError, StreamQuery, Survey,
+    contract::NoteChange,
+    feed::RECENT_BYTES,
+    rules::{Done, Work},
+};
 
 pub struct Sqlite {
     epoch: String,
@@ -81,8 +85,10 @@ impl Sqlite {
     }
 
     fn open_tuned(given: &Path, tuning: Tuning) -> Result<Self, OpenError> {
-        let unusable =
-            |cause: &dyn ToString| OpenError::Unusable { path: given.to_owned(), cause: cause.to_string() };
+        let unusable = |cause: &dyn ToString| OpenError::Unusable {
+            path: given.display().to_string(),
+            cause: cause.to_string(),
+        };
         let open::Opened { connection, path, lock } = open::open(given)?;
         let select = "SELECT epoch, (SELECT coalesce(max(position), 0) FROM events) FROM log";
         let (epoch, head) =
@@ -96,23 +102,6 @@ impl Sqlite {
         let thread = thread::Builder::new().name("store-writer".into()).spawn(move || writer.run(&queue));
         let writer = RunningWriter { jobs, thread: thread.map_err(|error| unusable(&error))? };
         Ok(Self { epoch, readers: Readers::new(shared.clone()), shared, writer: RwLock::new(Some(writer)) })
-    }
-
-    /// A commit at a time, so that a long run of withheld events needs no more memory than a short one.
-    async fn move_all(
-        &self,
-        stream: Arc<str>,
-        step: fn(&mut Batch, &Arc<str>) -> rusqlite::Result<withheld::Moved>,
-    ) -> Result<u64, StoreError> {
-        let mut events = 0;
-        loop {
-            let stream = stream.clone();
-            let moved = self.write(move |batch| step(batch, &stream)).await?;
-            events += moved.events;
-            if !moved.more {
-                return Ok(events);
-            }
-        }
     }
 
     async fn write<T: Send + 'static>(
@@ -149,39 +138,12 @@ impl Store for Sqlite {
         self.write(|batch| batch.log.connection.execute_batch(touch)).await
     }
 
-    async fn ingest(&self, webhook: Webhook) -> Result<Receipt, StoreError> {
-        let (receipt, more) = self.write(|batch| batch.ingest(webhook)).await?;
-        if more {
-            self.move_all(receipt.stream.clone(), |batch, stream| batch.admit_held(stream)).await?;
-        }
-        Ok(receipt)
-    }
-
-    async fn release(&self, stream: Arc<str>, release: Release) -> Result<u64, StoreError> {
-        let name = stream.clone();
-        match release {
-            Release::SkipGap => {
-                self.write(move |batch| batch.skip_gap(&name)).await?;
-                self.move_all(stream, |batch, stream| batch.admit_held(stream)).await
-            }
-            Release::DeliverAside => self.move_all(stream, |batch, stream| batch.deliver_aside(stream)).await,
-            Release::DismissAside => self.write(move |batch| batch.dismiss_aside(&name)).await,
-        }
+    async fn commit(&self, work: Work) -> Result<Done, StoreError> {
+        self.write(|batch| batch.perform(work)).await
     }
 
     async fn withheld(&self, limit: usize) -> Result<(Vec<Withheld>, usize), StoreError> {
         self.readers.read(move |log| withheld::list(log, limit)).await
-    }
-
-    async fn append(&self, appends: Vec<StreamAppend>) -> Result<Result<Appended, Conflict>, StoreError> {
-        let overlap = match self.write(|batch| batch.append(appends)).await? {
-            Appending::Decided(answer) => return Ok(answer),
-            Appending::Overlaps(overlap) => overlap,
-        };
-        match self.readers.read(|log| overlap.decide(log)).await? {
-            Ok(repeat) => self.write(|batch| batch.trace_repeat(&repeat).map(|()| Ok(repeat))).await,
-            conflict => Ok(conflict),
-        }
     }
 
     async fn read_log(&self, after: Position, filter: Arc<Filter>, limit: Limit) -> Result<Page, StoreError> {
@@ -237,7 +199,16 @@ impl Store for Sqlite {
         self.readers.read(move |log| progress::load(log.connection, &track)).await
     }
 
-    async fn save_progress(&self, track: Track, progress: Arc<Progress>) -> Result<(), StoreError> {
+    async fn begin_track(&self, track: Track, cursor: Position) -> Result<(), StoreError> {
+        self.write(move |batch| progress::begin(batch.log.connection, &track, cursor)).await
+    }
+
+    async fn save_progress(
+        &self,
+        track: Track,
+        progress: Arc<Progress>,
+        _: &Lease,
+    ) -> Result<(), StoreError> {
         self.write(move |batch| progress::save(batch.log.connection, &track, &progress)).await
     }
 
@@ -263,22 +234,20 @@ impl Store for Sqlite {
             .await
     }
 
-    async fn put_note(
+    async fn change_note(
         &self,
         kind: &'static str,
         name: String,
-        json: Option<String>,
+        change: NoteChange,
+        _: &Lease,
     ) -> Result<(), StoreError> {
-        let put = self.write(move |batch| match json {
-            Some(json) => batch
-                .log
-                .connection
-                .execute("INSERT OR REPLACE INTO notes VALUES (?1, ?2, ?3)", [kind, &name, &json]),
-            None => {
-                batch.log.connection.execute("DELETE FROM notes WHERE kind = ?1 AND name = ?2", [kind, &name])
-            }
-        });
-        put.await.map(drop)
+        let (sql, json) = match change {
+            NoteChange::Put(json) => ("INSERT OR REPLACE INTO notes VALUES (?1, ?2, ?3)", Some(json)),
+            NoteChange::PutIfAbsent(json) => ("INSERT OR IGNORE INTO notes VALUES (?1, ?2, ?3)", Some(json)),
+            NoteChange::Remove => ("DELETE FROM notes WHERE kind = ?1 AND name = ?2", None),
+        };
+        let values = rusqlite::params_from_iter([kind.to_owned(), name].into_iter().chain(json));
+        self.write(move |batch| batch.log.connection.execute(sql, values).map(drop)).await
     }
 
     async fn close(&self) {

@@ -18,7 +18,7 @@ const APPLICATION_ID: i32 = 0x4f4e_4345;
 /// Each takes the file from the format version before it. A released one is never edited.
 const FORMATS: [&str; 1] = [include_str!("format_1.sql")];
 
-pub(super) struct Opened {
+pub(crate) struct Opened {
     pub connection: Connection,
     /// With links resolved.
     pub path: PathBuf,
@@ -26,9 +26,11 @@ pub(super) struct Opened {
     pub lock: File,
 }
 
-pub(super) fn open(given: &Path) -> Result<Opened, OpenError> {
-    let unusable =
-        |cause: &dyn ToString| OpenError::Unusable { path: given.to_owned(), cause: cause.to_string() };
+pub(crate) fn open(given: &Path) -> Result<Opened, OpenError> {
+    let unusable = |cause: &dyn ToString| OpenError::Unusable {
+        path: given.display().to_string(),
+        cause: cause.to_string(),
+    };
     // Closing any handle on the file would drop SQLite's own locks in this process, so one that exists is left alone.
     if !given.exists() {
         create_private(given).map_err(|error| unusable(&error))?;
@@ -36,21 +38,21 @@ pub(super) fn open(given: &Path) -> Result<Opened, OpenError> {
     let path = fs::canonicalize(given).map_err(|error| unusable(&error))?;
     let lock = create_private(&path.with_added_extension("lock")).map_err(|error| unusable(&error))?;
     lock.try_lock().map_err(|error| match error {
-        TryLockError::WouldBlock => OpenError::InUse(given.to_owned()),
+        TryLockError::WouldBlock => OpenError::InUse(given.display().to_string()),
         TryLockError::Error(error) => unusable(&error),
     })?;
 
     let explain = |error: rusqlite::Error| match error.sqlite_error_code() {
-        Some(ErrorCode::NotADatabase) => OpenError::Foreign(given.to_owned()),
+        Some(ErrorCode::NotADatabase) => OpenError::Foreign(given.display().to_string()),
         _ => unusable(&error),
     };
     let mut connection = connect(&path, OpenFlags::SQLITE_OPEN_READ_WRITE).map_err(explain)?;
     let version = match identify(&connection).map_err(explain)? {
         (APPLICATION_ID, found, _) if found > FORMATS.len() => {
-            return Err(OpenError::Newer { path: given.to_owned(), found, known: FORMATS.len() });
+            return Err(OpenError::Newer { path: given.display().to_string(), found, known: FORMATS.len() });
         }
         (APPLICATION_ID, version, _) | (0, version @ 0, 0) => version,
-        _ => return Err(OpenError::Foreign(given.to_owned())),
+        _ => return Err(OpenError::Foreign(given.display().to_string())),
     };
     prepare(&mut connection, version).map_err(explain)?;
     Ok(Opened { connection, path, lock })
@@ -97,7 +99,7 @@ fn prepare(connection: &mut Connection, version: usize) -> rusqlite::Result<()> 
     let transaction = connection.transaction()?;
     FORMATS[version..].iter().try_for_each(|format| transaction.execute_batch(format))?;
     if version == 0 {
-        let epoch = format!("{:012x}", Uuid::new_v4().as_u128() >> 80);
+        let epoch = crate::random_name();
         transaction
             .execute("INSERT INTO log VALUES (?1, ?2, 0, 0)", params![epoch, Uuid::new_v4().as_bytes()])?;
         transaction.pragma_update(None, "application_id", APPLICATION_ID)?;

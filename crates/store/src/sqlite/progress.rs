@@ -11,12 +11,18 @@ use rusqlite::{Connection, OptionalExtension, Result, Row, params, types::FromSq
 
 use super::{events::timestamp, trace};
 
-fn key(track: &Track) -> [&str; 2] {
-    [&track.destination, track.replay.as_deref().unwrap_or_default()]
+pub(super) fn begin(connection: &Connection, track: &Track, cursor: Position) -> Result<()> {
+    let [destination, replay] = track.key();
+    connection
+        .execute(
+            "INSERT OR IGNORE INTO tracks VALUES (?1, ?2, ?3, 0, 0, NULL, NULL, '[]')",
+            (destination, replay, cursor),
+        )
+        .map(drop)
 }
 
 pub(super) fn save(connection: &Connection, track: &Track, progress: &Progress) -> Result<()> {
-    let [destination, replay] = key(track);
+    let [destination, replay] = track.key();
     let Place { cursor, pending, paused, delivered, dead_letters } = &progress.place;
     let pending = serde_json::Value::from_iter(pending.iter().map(|position| cursor - position)).to_string();
     let (since, cause) = paused.as_ref().map(|pause| (pause.since.as_millisecond(), &pause.cause)).unzip();
@@ -66,9 +72,9 @@ pub(super) fn save(connection: &Connection, track: &Track, progress: &Progress) 
 
 /// Forgetting the live track forgets the whole destination.
 pub(super) fn forget(connection: &Connection, track: &Track) -> Result<()> {
-    connection.execute("DELETE FROM tracks WHERE destination = ?1 AND ?2 IN (replay, '')", key(track))?;
-    connection.execute("DELETE FROM waiting WHERE destination = ?1 AND ?2 IN (replay, '')", key(track))?;
-    connection.execute("DELETE FROM dead_letters WHERE destination = ?1 AND ?2 = ''", key(track)).map(drop)
+    connection.execute("DELETE FROM tracks WHERE destination = ?1 AND ?2 IN (replay, '')", track.key())?;
+    connection.execute("DELETE FROM waiting WHERE destination = ?1 AND ?2 IN (replay, '')", track.key())?;
+    connection.execute("DELETE FROM dead_letters WHERE destination = ?1 AND ?2 = ''", track.key()).map(drop)
 }
 
 pub(super) fn dead_letters(
@@ -102,12 +108,12 @@ pub(super) fn load(connection: &Connection, track: &Track) -> Result<Option<Save
     let _snapshot = connection.unchecked_transaction()?;
     let select = "SELECT cursor, pending, paused_since, paused_cause, delivered, dead_letters FROM tracks
                   WHERE destination = ?1 AND replay = ?2";
-    let Some(place) = connection.query_row(select, key(track), place).optional()? else { return Ok(None) };
+    let Some(place) = connection.query_row(select, track.key(), place).optional()? else { return Ok(None) };
     let mut select = connection.prepare(
         "SELECT stream, next_seq, position, attempts, waits_spent, since, cause, retry_at, not_before FROM waiting
          WHERE destination = ?1 AND replay = ?2",
     )?;
-    let waiting = select.query_map(key(track), waiting)?.collect::<Result<_>>()?;
+    let waiting = select.query_map(track.key(), waiting)?.collect::<Result<_>>()?;
     Ok(Some(Saved { place, waiting }))
 }
 

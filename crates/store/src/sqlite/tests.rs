@@ -6,7 +6,7 @@ use rusqlite::Connection;
 use tempfile::TempDir;
 
 use super::{Sqlite, TUNING, Tuning};
-use crate::{OpenError, Store, suite};
+use crate::{OpenError, Store, rules::Work, suite};
 
 struct Folder(TempDir, Tuning);
 
@@ -94,14 +94,15 @@ async fn every_commit_is_synced() {
 async fn a_failed_commit_leaves_no_mark() {
     let folder = Folder::new(TUNING);
     let store = Sqlite::open(&folder.path()).unwrap();
-    store.ingest(suite::webhook("a", "1")).await.unwrap();
+    let contract: &dyn Store = &store;
+    contract.ingest(suite::webhook("a", "1")).await.unwrap();
     let failed = store.write(|batch| {
-        batch.ingest(suite::webhook("a", "2"))?;
+        batch.perform(Work::Ingest(vec![suite::webhook("a", "2")]))?;
         batch.log.connection.execute_batch("not SQL")
     });
     assert!(failed.await.is_err() && store.write_error().is_some());
 
-    let receipt = store.ingest(suite::webhook("a", "2")).await.unwrap();
+    let receipt = contract.ingest(suite::webhook("a", "2")).await.unwrap();
     assert_eq!((receipt.outcome, receipt.seq, receipt.position), (onceward_core::Outcome::New, 2, 2));
     assert_eq!(store.write_error(), None);
 }

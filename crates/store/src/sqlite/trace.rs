@@ -1,15 +1,15 @@
-//! The `trace` table. A first arrival needs no row here, since the event's own row tells it.
+//! The `trace` table.
 
 use jiff::Timestamp;
 use onceward_core::{
-    API_SOURCE, Position,
+    Position,
     scheduler::Track,
-    trace::{Arrival, Attempt, Authenticity, TraceEntry, TraceKind, TraceResult},
+    trace::{Arrival, Attempt, TraceEntry, TraceResult},
 };
 use rusqlite::{Connection, Result, Row, params, types::FromSqlError};
 
-use super::events::{Log, Summary, timestamp};
-use crate::contract::MAX_TRACE_ENTRIES;
+use super::events::{Log, timestamp};
+use crate::{contract::MAX_TRACE_ENTRIES, summary::Summary};
 
 const INSERT: &str = "INSERT INTO trace VALUES
     (?1, (SELECT coalesce(max(entry), 0) + 1 FROM trace WHERE position = ?1), ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10)";
@@ -57,12 +57,6 @@ pub(super) fn read(log: Log, event_id: &str) -> Result<Vec<TraceEntry>> {
 }
 
 fn story(connection: &Connection, event: &Summary) -> Result<Vec<TraceEntry>> {
-    let entry = |time, result| {
-        let entry = TraceEntry::new(time, result, event.source.clone(), Some(event.id.clone()));
-        let was_verified = entry.kind == TraceKind::Arrival && &*event.source != API_SOURCE;
-        let (stream, seq, position) = (Some(event.stream.clone()), Some(event.seq), Some(event.position));
-        TraceEntry { stream, seq, position, signature: was_verified.then_some(Authenticity::Valid), ..entry }
-    };
     let read = |row: &Row| {
         let result = TraceResult::from_name(row.get_ref(1)?.as_str()?).ok_or(FromSqlError::InvalidType)?;
         Ok(TraceEntry {
@@ -73,12 +67,10 @@ fn story(connection: &Connection, event: &Summary) -> Result<Vec<TraceEntry>> {
             duration_ms: row.get(6)?,
             cause: row.get(7)?,
             replay: row.get(8)?,
-            ..entry(timestamp(row.get(0)?)?, result)
+            ..event.entry(timestamp(row.get(0)?)?, result)
         })
     };
-    let Arrival { secret, note } = event.arrival.clone();
-    let mut entries =
-        vec![TraceEntry { attempt: Some(1), secret, cause: note, ..entry(event.time, TraceResult::New) }];
+    let mut entries = vec![event.first_arrival()];
     let mut select = connection.prepare_cached(
         "SELECT time, result, secret, destination,
                 coalesce(attempt, 1 + sum(result = 'duplicate') OVER (ORDER BY entry)), status, duration_ms, cause, replay

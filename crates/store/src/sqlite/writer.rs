@@ -6,7 +6,6 @@ use std::{
     sync::{Arc, mpsc::Receiver},
 };
 
-use jiff::Timestamp;
 use onceward_core::Event;
 use rusqlite::{Connection, Result};
 use tokio::sync::oneshot;
@@ -14,7 +13,7 @@ use tokio::sync::oneshot;
 use super::{
     Shared,
     batch::{Batch, Memory},
-    events::{Log, timestamp},
+    events::Log,
     index::{Slice, Sweep},
 };
 use crate::{StopOnPanic, StoreError};
@@ -132,7 +131,7 @@ impl Writer {
         let mut batch = Batch {
             log: Log { connection: &transaction, index, head },
             memory: &mut self.memory,
-            time: timestamp(Timestamp::now().as_millisecond())?,
+            time: crate::now(),
             events: Vec::new(),
         };
         jobs[0].run(&mut batch)?;

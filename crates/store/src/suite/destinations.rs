@@ -7,9 +7,13 @@ use onceward_core::{
 };
 
 use super::{Backend, webhook};
-use crate::Notes;
+use crate::{Lease, Notes, Store, StoreError};
 
 const TIME: Timestamp = Timestamp::constant(1_800_000_000, 0);
+
+async fn save(store: &dyn Store, track: Track, progress: Progress) -> Result<(), StoreError> {
+    store.save_progress(track, Arc::new(progress), &Lease::UNCONTESTED).await
+}
 
 pub async fn progress_is_kept_as_saved(backend: impl Backend) {
     let store = backend.open().await;
@@ -25,10 +29,7 @@ pub async fn progress_is_kept_as_saved(backend: impl Backend) {
     };
     let row = |stream: &str, failure| Waiting { stream: stream.into(), next_seq: 2, failure };
     let rows = vec![row("a", None), row("b", Some(failure.clone())), row("c", None)];
-    store
-        .save_progress(Track::live("app"), Arc::new(Progress { waiting: rows, ..Progress::default() }))
-        .await
-        .unwrap();
+    save(&*store, Track::live("app"), Progress { waiting: rows, ..Progress::default() }).await.unwrap();
 
     let paused = Some(Pause { since: TIME, cause: "status 410".into() });
     let place = Place { cursor: 90, pending: vec![7, 90], paused, delivered: 80, dead_letters: 1 };
@@ -40,8 +41,9 @@ pub async fn progress_is_kept_as_saved(backend: impl Backend) {
         dead_letters: vec![DeadLetter { position: 3, time: TIME, cause: "status 400".into() }],
         ..Progress::default()
     };
-    store.save_progress(Track::live("app"), Arc::new(progress)).await.unwrap();
+    save(&*store, Track::live("app"), progress).await.unwrap();
 
+    store.begin_track(Track::live("app"), 5).await.unwrap();
     let store = backend.reopen(store).await;
     let waiting = vec![row("b", Some(failure)), exhausted];
     assert_eq!(store.load_progress(Track::live("app")).await, Ok(Some(Saved { place, waiting })));
@@ -55,10 +57,7 @@ pub async fn the_trace_tells_an_events_story(backend: impl Backend) {
     let attempt = |number, result| {
         let attempt =
             Attempt { position, number, time: TIME, duration_ms: 5, result, status: None, cause: None };
-        store.save_progress(
-            Track::live("app"),
-            Arc::new(Progress { attempts: vec![attempt], ..Progress::default() }),
-        )
+        save(&*store, Track::live("app"), Progress { attempts: vec![attempt], ..Progress::default() })
     };
     attempt(1, TraceResult::Failed).await.unwrap();
     let mut copy = webhook("a", "wanted");
@@ -89,10 +88,7 @@ pub async fn a_replay_keeps_its_own_place_and_clears_the_dead_letters_that_it_de
     let (live, replay) = (Track::live("app"), Track { replay: Some("rp_1".into()), ..Track::live("app") });
     let dead_letters =
         [1, 2, 3].map(|position| DeadLetter { position, time: TIME, cause: "status 400".into() }).to_vec();
-    store
-        .save_progress(live.clone(), Arc::new(Progress { dead_letters, ..Progress::default() }))
-        .await
-        .unwrap();
+    save(&*store, live.clone(), Progress { dead_letters, ..Progress::default() }).await.unwrap();
     let delivered = Attempt {
         position: 2,
         number: 1,
@@ -103,11 +99,7 @@ pub async fn a_replay_keeps_its_own_place_and_clears_the_dead_letters_that_it_de
         cause: None,
     };
     let place = Place { cursor: 2, ..Place::default() };
-    store
-        .save_progress(
-            replay.clone(),
-            Arc::new(Progress { place, attempts: vec![delivered], ..Progress::default() }),
-        )
+    save(&*store, replay.clone(), Progress { place, attempts: vec![delivered], ..Progress::default() })
         .await
         .unwrap();
 
@@ -138,6 +130,7 @@ pub async fn notes_are_kept_by_kind_and_name(backend: impl Backend) {
     {
         notes.save(&*store, name, &value).await.unwrap();
     }
+    assert_eq!((numbers.agree(&*store, "a", 9).await, others.agree(&*store, "b", 9).await), (Ok(2), Ok(9)));
     numbers.remove(&*store, "b").await.unwrap();
     let store = backend.reopen(store).await;
     assert_eq!(Vec::from_iter(numbers.load(&*store).await.unwrap()), [("a".to_owned(), 2)]);

@@ -1,31 +1,53 @@
-//! What a delivery looks like on the wire.
+//! What a delivery says, over HTTP and through a broker alike.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, sync::Arc};
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, header};
-use http_body_util::Full;
+use http::{HeaderMap, HeaderName, HeaderValue, header};
 use jiff::Timestamp;
-use onceward_core::{Event, digest, wire::write_event};
-use onceward_signature::Message;
+use onceward_core::{Event, Seq, digest, wire::write_event};
+use onceward_signature::Keys;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-
-use super::{Envelope, HttpTarget};
-
-const USER_AGENT: &str = concat!("Onceward/", env!("CARGO_PKG_VERSION"));
 
 /// With all that is not ASCII. A space would be lost at either end of a value.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
 
-/// Spares each request the parsing of a name.
+/// Spares each message the parsing of a name.
 macro_rules! name {
     ($name:literal) => {
         const { HeaderName::from_static($name) }
     };
 }
 
-impl HttpTarget {
-    pub(super) fn request(&self, event: &Event, envelope: &Envelope, now: Timestamp) -> Request<Full<Bytes>> {
+/// What a receiver is told beside the event.
+#[derive(Debug, Clone)]
+pub struct Envelope {
+    pub previous_seq: Seq,
+    pub attempt: u32,
+    pub replay: Option<Arc<str>>,
+    /// Gives the event an id that no earlier delivery had.
+    pub new_id: bool,
+}
+
+impl Envelope {
+    pub const FIRST: Self = Self { previous_seq: 0, attempt: 1, replay: None, new_id: false };
+}
+
+/// What a destination adds to each message.
+pub struct Stamp {
+    pub headers: HeaderMap,
+    pub keys: Option<Keys>,
+}
+
+pub(crate) struct Message {
+    /// The same on every attempt.
+    pub id: String,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+}
+
+impl Stamp {
+    pub(crate) fn message(&self, event: &Event, envelope: &Envelope, now: Timestamp) -> Message {
         let mut headers = HeaderMap::with_capacity(24);
         let body = if event.is_appended() {
             headers.insert(header::CONTENT_TYPE, const { HeaderValue::from_static("application/json") });
@@ -40,7 +62,6 @@ impl HttpTarget {
                 headers.append(name, value);
             }
         }
-        headers.entry(header::USER_AGENT).or_insert(const { HeaderValue::from_static(USER_AGENT) });
         for (name, value) in &self.headers {
             headers.insert(name, value.clone());
         }
@@ -50,7 +71,7 @@ impl HttpTarget {
             headers.insert(name!("onceward-replay"), text(replay));
             if envelope.new_id {
                 id = format!("msg_{}", digest([id.as_bytes(), replay.as_bytes()]));
-                self.keys.scheme().id_header().and_then(|name| headers.remove(name));
+                self.keys.as_ref().and_then(|keys| headers.remove(keys.scheme().id_header()?));
             }
         }
         headers.insert(name!("webhook-id"), text(&id));
@@ -61,16 +82,11 @@ impl HttpTarget {
         headers.insert(name!("onceward-seq"), event.seq.into());
         headers.insert(name!("onceward-prev-seq"), envelope.previous_seq.into());
         headers.insert(name!("onceward-attempt"), envelope.attempt.into());
-        // An empty POST would otherwise go without one, which some servers answer with 411.
-        headers.insert(header::CONTENT_LENGTH, body.len().into());
-        let message =
-            Message { id: &id, kind: &escape(&event.content.kind), timestamp: now.as_second(), body: &body };
-        self.keys.sign(&message, &mut headers);
-
-        let mut request = Request::new(Full::new(body));
-        (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
-            (Method::POST, self.uri.clone(), headers);
-        request
+        if let Some(keys) = &self.keys {
+            let (kind, timestamp) = (&escape(&event.content.kind), now.as_second());
+            keys.sign(&onceward_signature::Message { id: &id, kind, timestamp, body: &body }, &mut headers);
+        }
+        Message { id, headers, body }
     }
 }
 

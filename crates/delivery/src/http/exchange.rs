@@ -1,37 +1,46 @@
-//! Reads a destination's answer, within bounds, and says what it means.
+//! Posts a message, reads the answer within bounds, and says what it means.
 
 use std::time::{Duration, SystemTime};
 
-use bytes::Bytes;
-use http::{HeaderMap, Request, StatusCode, header};
+use http::{HeaderMap, HeaderValue, Method, Request, StatusCode, header};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use onceward_core::scheduler::Reply;
 use onceward_net::client::explain;
 use tokio::time::{Instant, timeout_at};
 
-use super::HttpTarget;
+use super::Http;
+use crate::{Target, message::Message};
 
 /// A longer body is not read to its end, which costs its connection and nothing else.
 const MAX_BODY_BYTES: usize = 64 << 10;
 
-impl HttpTarget {
-    pub(super) async fn exchange(
+const USER_AGENT: &str = concat!("Onceward/", env!("CARGO_PKG_VERSION"));
+
+impl Http {
+    pub async fn post(
         &self,
-        request: Request<Full<Bytes>>,
+        target: &Target,
+        Message { mut headers, body, .. }: Message,
         deadline: Instant,
     ) -> (Option<u16>, Reply) {
-        let signature = request.headers().get(self.keys.scheme().signature_header()).cloned();
+        headers.entry(header::USER_AGENT).or_insert(const { HeaderValue::from_static(USER_AGENT) });
+        // An empty POST would otherwise go without one, which some servers answer with 411.
+        headers.insert(header::CONTENT_LENGTH, body.len().into());
+        let signature = target
+            .stamp
+            .keys
+            .as_ref()
+            .and_then(|keys| headers.get(keys.scheme().signature_header()))
+            .cloned();
+        let mut request = Request::new(Full::new(body));
+        (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
+            (Method::POST, self.uri.clone(), headers);
         let failed = |cause| (None, Reply::Failed { cause, retry_after: None });
         let (head, body) = match timeout_at(deadline, self.client.request(request)).await {
             Ok(Ok(response)) => response.into_parts(),
             Ok(Err(error)) => return failed(explain(&error)),
-            Err(_) => {
-                return failed(format!(
-                    "timeout: no answer within {}",
-                    humantime::format_duration(self.timeout)
-                ));
-            }
+            Err(_) => return (None, target.timed_out()),
         };
         // The status is the answer. A body that breaks off or never ends changes nothing.
         let mut start = Vec::new();

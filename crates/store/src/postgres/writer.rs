@@ -1,0 +1,97 @@
+//! A node's one writer. It commits whatever is waiting, with no timer, in two round trips.
+
+use std::{iter, sync::Arc};
+
+use onceward_postgres::{Connection, Error, Pool};
+use tokio::sync::{mpsc, oneshot};
+
+use super::{
+    batch::{Batch, Memory},
+    database::Database,
+};
+use crate::{
+    StopOnPanic, StoreError,
+    rules::{self, Done, Work},
+};
+
+const MAX_BATCH_EVENTS: usize = 2048;
+/// Other nodes wait for the log while this much is sent.
+const MAX_BATCH_BYTES: usize = 8 << 20;
+
+pub(super) type Job = (Work, oneshot::Sender<Result<Done, StoreError>>);
+
+/// Runs until the sender is dropped.
+pub(super) async fn run(database: Arc<Database>, mut queue: mpsc::UnboundedReceiver<Job>) {
+    // A connection of its own, so that no crowd of readers holds up a write.
+    let (_stop, pool, mut memory) =
+        (StopOnPanic, Pool::new(database.pool.address().clone(), 1), Memory::default());
+    while let Some(first) = queue.recv().await {
+        let (mut events, mut bytes) = size(&first.0);
+        let more = iter::from_fn(|| {
+            let job =
+                (events < MAX_BATCH_EVENTS && bytes < MAX_BATCH_BYTES).then(|| queue.try_recv().ok())??;
+            let size = size(&job.0);
+            (events, bytes) = (events + size.0, bytes + size.1);
+            Some(job)
+        });
+        let (works, replies): (Vec<_>, Vec<_>) = iter::once(first).chain(more).unzip();
+        let committed = commit(&database, &pool, &mut memory, works).await;
+        database.note_write(committed.as_ref().err());
+        match committed {
+            Ok(all) => replies.into_iter().zip(all).for_each(|(reply, done)| _ = reply.send(Ok(done))),
+            Err(error) => {
+                memory = Memory::default();
+                // Those that queued meanwhile would each wait as long for the same answer.
+                let queued = iter::from_fn(|| queue.try_recv().ok()).map(|(_, reply)| reply);
+                replies.into_iter().chain(queued).for_each(|reply| _ = reply.send(Err(error.clone())));
+            }
+        }
+    }
+}
+
+fn size(work: &Work) -> (usize, usize) {
+    let add = |(events, bytes), body: &[u8]| (events + 1, bytes + body.len());
+    match work {
+        Work::Ingest(webhooks) => webhooks.iter().map(|it| &*it.content.body).fold((0, 0), add),
+        Work::Append(appends) => {
+            appends.iter().flat_map(|it| &it.events).map(|it| &*it.body).fold((0, 0), add)
+        }
+        Work::TraceRepeat(_) | Work::Move(..) => (1, 0),
+    }
+}
+
+async fn commit(
+    database: &Database,
+    pool: &Pool,
+    memory: &mut Memory,
+    works: Vec<Work>,
+) -> Result<Vec<Done>, StoreError> {
+    let mut batch = begin(database, pool, memory, &works).await?;
+    let (before, mut all) = (batch.head, Vec::with_capacity(works.len()));
+    for work in works {
+        all.push(rules::perform(&mut batch, work).await?);
+    }
+    let (connection, events): (Connection, _) = batch.commit().await?;
+    connection.release();
+    database.announce(before, &events).await;
+    Ok(all)
+}
+
+/// Tries twice, since the log may be held by a frozen node, or the connection may have been lost while it was idle.
+async fn begin<'a>(
+    database: &Database,
+    pool: &Pool,
+    memory: &'a mut Memory,
+    works: &[Work],
+) -> Result<Batch<'a>, StoreError> {
+    let mut batch = Batch::new(pool.take().await?, memory);
+    let Err(error) = batch.begin(database, works).await? else { return Ok(batch) };
+    if error == Error::silence() {
+        return Err(error.into());
+    }
+    let memory = batch.abandon();
+    database.pool.clear_way(&error).await;
+    let mut batch = Batch::new(pool.take().await?, memory);
+    batch.begin(database, works).await??;
+    Ok(batch)
+}

@@ -1,0 +1,58 @@
+//! `onceward migrate`
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use onceward_config::{File, Table};
+use onceward_postgres::Address;
+use onceward_server::{Locations, Origin, Overrides};
+use onceward_store::Stage;
+
+use crate::{
+    exit::Usage,
+    output::{count, progress_bar, say},
+};
+
+#[derive(clap::Args)]
+pub struct Migrate {
+    /// An empty database: postgres://…, or env:NAME to keep its password off the command line
+    #[arg(long, value_name = "URL")]
+    to: String,
+    /// The configuration that names the store [default: onceward.toml, if there is one]
+    #[arg(long, short, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The SQLite store [default: onceward.db]
+    #[arg(long, value_name = "FILE")]
+    store: Option<String>,
+}
+
+impl Migrate {
+    pub async fn run(self) -> Result<()> {
+        let from = Locations::load(
+            &self.config.map_or(Origin::Default, Origin::File),
+            &Overrides { store: self.store, ..Overrides::default() },
+        )?;
+        if from.postgres.is_some() {
+            bail!(Usage(
+                "the configuration names PostgreSQL already; give the SQLite file with --store".into()
+            ));
+        }
+        let to = File::from_flags(&Table::new()).resolve(&self.to).and_then(|url| Address::parse(&url));
+        let (to, bar) = (to.map_err(|cause| Usage(format!("--to: {cause}")))?, progress_bar());
+        let report = |stage, done, total| {
+            if done == 1 {
+                bar.reset();
+                bar.set_length(total);
+                bar.set_prefix(if stage == Stage::Copying { "Copying " } else { "Checking " });
+            }
+            bar.set_position(done);
+        };
+        let events = onceward_store::migrate(&from.store, &to, report).await?;
+        drop(bar);
+        say!("Copied {} to {to}, and read every row back: nothing differs.", count(events, "event"))?;
+        Ok(say!(
+            "Set `store` to that database. Do not serve {} again, or the two will part ways.",
+            from.store.display()
+        )?)
+    }
+}
