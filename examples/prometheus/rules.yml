@@ -27,6 +27,10 @@ groups:
         expr: onceward_projection_stopped == 1
         for: 1m
         annotations: { summary: "The projection {{ $labels.projection }} cannot go on. Run: onceward stuck" }
+      - alert: OncewardOutboxStopped
+        expr: onceward_outbox_stopped == 1 or onceward_outbox_retained_wal_bytes > 5e9
+        for: 5m
+        annotations: { summary: "The outbox {{ $labels.source }} is not read, or is far behind. Run: onceward stuck" }
       - alert: OncewardGap
         expr: onceward_oldest_withheld_seconds > 900
         annotations: { summary: "An event is held for a gap, or set aside. Run: onceward stuck" }

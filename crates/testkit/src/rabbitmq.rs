@@ -1,6 +1,6 @@
 //! A RabbitMQ node in a temporary folder.
 
-use std::{fs, path::PathBuf, sync::Mutex};
+use std::{fs, net::TcpStream, path::PathBuf, sync::Mutex, thread};
 
 use tempfile::TempDir;
 
@@ -56,6 +56,9 @@ impl RabbitMq {
     pub fn restart(&self) {
         *self.server.lock().unwrap() = None;
         let ([_, tls, distribution, names], path) = (self.ports, self.folder.path().display());
+        while TcpStream::connect(("127.0.0.1", tls)).is_ok() {
+            thread::yield_now();
+        }
         let settings = [
             format!("RABBITMQ_CONFIG_FILE={path}/rabbitmq.conf"),
             format!("RABBITMQ_MNESIA_BASE={path}/data"),
