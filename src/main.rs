@@ -10,7 +10,9 @@ mod signals;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use commands::{breakers, configure, lab, mend, migrate, rebuild, replay, send, serve, status, stuck, tail};
+use commands::{
+    breakers, configure, demo, lab, mend, migrate, rebuild, replay, send, serve, status, stuck, tail,
+};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -31,6 +33,8 @@ enum Command {
     Send(send::Send),
     /// Test whether a webhook consumer's effects happen once
     Lab(lab::Lab),
+    /// Show everything at work on throwaway data, with a link to the console
+    Demo(demo::Demo),
     /// Write a commented configuration
     Init(configure::Init),
     /// Check a configuration and its secrets
@@ -82,6 +86,7 @@ async fn main() -> ExitCode {
         Command::Serve(serve) => serve.run().await,
         Command::Send(send) => send.run().await,
         Command::Lab(lab) => lab.run().await,
+        Command::Demo(demo) => demo.run().await,
         Command::Init(init) => init.run(),
         Command::Check(check) => check.run().await,
         Command::Status(remote) => status::status(&remote).await,

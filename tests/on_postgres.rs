@@ -4,6 +4,7 @@
 mod shared {
     pub mod access;
     pub mod api;
+    pub mod arrivals;
     pub mod breakers;
     pub mod delivery;
     pub mod live;

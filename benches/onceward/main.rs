@@ -5,6 +5,7 @@
 mod api;
 mod baselines;
 mod client;
+mod console;
 mod guards;
 mod live;
 mod load;
@@ -70,5 +71,6 @@ fn main() {
         live::run(&options).await;
         projections::run(&options).await;
         outbox::run(&options).await;
+        console::run(&options).await;
     });
 }

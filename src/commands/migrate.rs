@@ -50,9 +50,6 @@ impl Migrate {
         let events = onceward_store::migrate(&from.store, &to, report).await?;
         drop(bar);
         say!("Copied {} to {to}, and read every row back: nothing differs.", count(events, "event"))?;
-        Ok(say!(
-            "Set `store` to that database. Do not serve {} again, or the two will part ways.",
-            from.store.display()
-        )?)
+        Ok(say!("Set `store` to that database. {} is as it was, and marked as moved.", from.store.display())?)
     }
 }

@@ -1,5 +1,6 @@
 pub mod breakers;
 pub mod configure;
+pub mod demo;
 pub mod lab;
 pub mod lab_init;
 pub mod mend;

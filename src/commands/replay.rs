@@ -34,6 +34,9 @@ pub struct Start {
     /// Only this stream
     #[arg(long)]
     stream: Option<String>,
+    /// Only the event at this position
+    #[arg(long)]
+    position: Option<u64>,
     /// Only dead letters
     #[arg(long)]
     only_failed: bool,
@@ -76,10 +79,11 @@ pub struct DeadLetters {
 
 impl Start {
     pub async fn run(self) -> Result<()> {
-        let Self { since, until, types, stream, only_failed, new_ids, dry_run, wait, yes, target } = self;
+        let Self { since, until, types, stream, position, only_failed, new_ids, dry_run, wait, yes, target } =
+            self;
         let (client, order) = (
             target.remote.connect()?,
-            ReplayOrder { since, until, types, stream, only_failed, new_ids, dry_run },
+            ReplayOrder { since, until, types, stream, position, only_failed, new_ids, dry_run },
         );
         let request = |order: &ReplayOrder| {
             client.request(Method::POST, &["destinations", &target.destination, "replay"]).json(order)

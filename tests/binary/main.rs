@@ -2,11 +2,13 @@
 
 mod access;
 mod api;
+mod arrivals;
 mod breakers;
 mod brokers;
 mod clients;
 mod cluster;
 mod commands;
+mod console;
 mod crashes;
 mod delivery;
 mod guards;

@@ -102,6 +102,8 @@ async fn the_openapi_document_describes_routes_that_exist_and_answers_as_they_ar
             ("{stream}", "shop:a"),
             ("{name}", "app"),
             ("{source}", "shop"),
+            ("{position}/body", "2/body"),
+            ("{position}", "1"),
             ("{id}", replay["id"].as_str().unwrap()),
             ("attempts", "attempts?event_id=1"),
         ];

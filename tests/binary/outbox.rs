@@ -141,7 +141,9 @@ async fn each_error_gives_the_statement_that_mends_it() {
             mends.push(Vec::from_iter(statement.split(' ').take(2)).join(" "));
             match &*mends[mends.len() - 1] {
                 "ALTER SYSTEM" => postgres.run_with("fsync=on"),
-                "CREATE TABLE" => _ = postgres.sql("ALTER TABLE outbox DROP payload"),
+                "CREATE TABLE" => {
+                    _ = postgres.sql("ALTER TABLE outbox DROP payload, ENABLE ROW LEVEL SECURITY")
+                }
                 _ => assert!(mends.len() < 10, "{err}"),
             }
         }
@@ -153,6 +155,7 @@ async fn each_error_gives_the_statement_that_mends_it() {
             "ALTER ROLE",
             "CREATE TABLE",
             "GRANT SELECT",
+            "ALTER ROLE",
             "ALTER TABLE",
             "DROP PUBLICATION",
             "GRANT DELETE"
@@ -231,4 +234,20 @@ async fn the_example_tells_its_story() {
         .await
         .says(0, "1 OrderPlaced, 2 OrderPaid, 3 OrderShipped");
     assert_eq!(postgres.sql("SELECT count(*) FROM pg_replication_slots"), "0");
+}
+
+#[tokio::test]
+async fn a_partition_with_its_own_order_and_padded_columns_read_as_the_older_rows_do() {
+    let postgres = Postgres::start();
+    postgres.sql(&format!(
+        "CREATE TABLE outbox (id text NOT NULL, aggregatetype text, aggregateid char(3), type text, payload jsonb, n bigserial) PARTITION BY LIST (type);
+         CREATE TABLE part (type text, n bigint NOT NULL, payload jsonb, aggregateid char(3), id text NOT NULL, aggregatetype text);
+         ALTER TABLE outbox ATTACH PARTITION part DEFAULT; {}",
+        insert("old")
+    ));
+    let gateway = Gateway::start(&config(&postgres.url, "wal")).await;
+    ids_through(&gateway, "old").await;
+    postgres.sql(&insert("new"));
+    ids_through(&gateway, "new").await;
+    assert_eq!(gateway.whole_log().await[1]["seq"], 2);
 }

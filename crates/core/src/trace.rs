@@ -108,6 +108,8 @@ pub struct TraceEntry {
     pub source: Arc<str>,
     /// For a refused request, the id that it claimed.
     pub event_id: Option<String>,
+    #[serde(rename = "type", skip_serializing_if = "Option::is_none")]
+    pub event_type: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stream: Option<Arc<str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -144,6 +146,7 @@ impl TraceEntry {
             result,
             source,
             event_id,
+            event_type: None,
             stream: None,
             seq: None,
             position: None,

@@ -52,7 +52,12 @@ impl Amqp {
                     .for_each(|name| _ = table.insert(name, AMQPValue::LongString(value.as_bytes().into()))),
             }
         }
-        let link = self.link().await.map_err(|error| format!("cannot connect: {error}"))?;
+        let link = self.link().await.map_err(|error| match error.to_string() {
+            cause if cause.contains("corrupt message") => {
+                "cannot connect: that port does not speak TLS; use amqp://, or the TLS port".into()
+            }
+            cause => format!("cannot connect: {cause}"),
+        })?;
         let confirmed = async {
             let (channel, options) =
                 (link.channel().await?, BasicPublishOptions { mandatory: true, immediate: false });
@@ -71,6 +76,9 @@ impl Amqp {
         };
         match confirmed.await.map_err(|error| format!("not confirmed: {error}"))? {
             Confirmation::Ack(None) => Ok(()),
+            Confirmation::Ack(Some(_)) if self.exchange.as_str().is_empty() => {
+                Err(format!("unroutable: no queue is named {key:?}"))
+            }
             Confirmation::Ack(Some(_)) => Err(format!(
                 "unroutable: no queue is bound to the exchange {:?} for the key {key:?}",
                 self.exchange.as_str()

@@ -7,7 +7,7 @@ use onceward_core::{Event, Position, scheduler::Report};
 use tokio::{
     sync::{mpsc, oneshot},
     task::JoinError,
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout},
 };
 
 use crate::{
@@ -19,6 +19,7 @@ use crate::{
 
 /// Retries are due by the wall clock, which may jump while we sleep.
 const LONGEST_SLEEP: Duration = Duration::from_secs(30);
+const LONGEST_SAVE_PAUSE: Duration = Duration::from_millis(10);
 /// Within the 30 s that Kubernetes gives. What is still in flight then is sent again after the restart.
 const DRAIN_TIME: Duration = Duration::from_secs(20);
 
@@ -132,6 +133,7 @@ impl Driver {
         let (store, lease) = (self.shared.store.clone(), self.shared.lease.clone());
         self.saving = true;
         self.shared.tasks.spawn(async move {
+            let began = Instant::now();
             for (progress, track) in progress {
                 persist(|| store.save_progress(track.clone(), progress.clone(), &lease)).await;
             }
@@ -139,6 +141,8 @@ impl Driver {
                 persist(|| ending.save(&*store)).await;
             }
             drop(waiting);
+            // Saves then keep to a small share of the store's time, and each carries more.
+            sleep((began.elapsed() * 8).min(LONGEST_SAVE_PAUSE)).await;
             (None, Done::Saved)
         });
     }

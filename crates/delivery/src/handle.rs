@@ -125,7 +125,7 @@ impl Handle {
     }
 }
 
-fn status(Driver { live, shared, replays, .. }: &mut Driver) -> DestinationStatus {
+fn status(Driver { live, shared, replays, journal, .. }: &mut Driver) -> DestinationStatus {
     let (scheduler, counts) = (&live.scheduler, live.scheduler.counts());
     let all: Vec<_> = replays.running().map(|walk| walk.scheduler.counts()).chain([counts]).collect();
     DestinationStatus {
@@ -141,6 +141,8 @@ fn status(Driver { live, shared, replays, .. }: &mut Driver) -> DestinationStatu
         exhausted: all.iter().map(|counts| counts.exhausted).sum(),
         delivered: counts.delivered,
         dead_letters: counts.dead_letters,
+        latency: journal.tally.latency(),
+        sources: shared.destination.policy.filter.sources.clone(),
     }
 }
 
@@ -183,6 +185,7 @@ fn stuck(driver: &mut Driver, limit: usize) -> StuckList {
             replay: replay.clone(),
             stream: Some(Arc::clone(stream)),
             seq: Some(seq),
+            position: Some(failure.position),
             attempts: Some(failure.attempts),
             retry_at: failure.retry_at,
             ..Stuck::whole(

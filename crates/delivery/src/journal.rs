@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use onceward_core::{
     Event, Throttle,
     scheduler::{Reply, Report, Settled},
+    wire::Latency,
 };
 
 /// The upper bounds of the histogram of attempts, in seconds.
@@ -19,6 +20,20 @@ pub struct Tally {
     pub time: Duration,
     /// How many attempts took no longer than each bound.
     pub within: [u64; DURATION_BOUNDS.len()],
+}
+
+impl Tally {
+    pub(crate) fn latency(&self) -> Latency {
+        let p95 =
+            self.within.iter().zip(DURATION_BOUNDS).find(|(count, _)| **count * 100 >= self.attempts * 95);
+        let mean_ms = self.time.as_secs_f64() * 1000.0 / self.attempts.max(1) as f64;
+        Latency {
+            attempts: self.attempts,
+            failures: self.failures,
+            mean_ms,
+            p95_ms: p95.map(|(_, bound)| bound * 1000.0),
+        }
+    }
 }
 
 #[derive(Default)]

@@ -219,8 +219,12 @@ impl Handle {
         if destination.refines_types {
             types.cover_refinements();
         }
-        let positions =
+        let mut positions =
             if order.only_failed { Some(dead_positions(store, &destination.name).await?) } else { None };
+        if let Some(one) = order.position {
+            positions.get_or_insert_with(|| [one].into()).retain(|&position| position == one && one > 0);
+        }
+        let last = positions.as_ref().and_then(BTreeSet::last).map_or(last, |&end| end.min(last));
         let after =
             positions.as_ref().map_or(start, |positions| positions.first().map_or(last, |first| first - 1));
         let (since, until, stream) = (order.since, order.until, order.stream.clone());

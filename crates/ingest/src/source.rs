@@ -20,7 +20,7 @@ const MAX_REFUSED_PARSE_BYTES: usize = 64 << 10;
 #[derive(Debug)]
 pub struct Source {
     pub name: Arc<str>,
-    pub(crate) keys: Keys,
+    pub keys: Keys,
     pub(crate) tolerance: Duration,
     pub(crate) selectors: Selectors,
     pub(crate) id: Choice,

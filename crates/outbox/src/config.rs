@@ -116,13 +116,27 @@ impl Settings {
         if let Mode::Wal { slot } = &self.mode { Some(slot) } else { None }
     }
 
+    /// Whether each would take rows that the other then never sees.
+    pub fn competes_with(&self, other: &Self) -> bool {
+        let place = |it: &Self| (it.address.to_string(), it.table.trim_start_matches("public.").to_owned());
+        match (&self.mode, &other.mode) {
+            (Mode::Poll { mark: one, .. }, Mode::Poll { mark: another, .. }) => {
+                place(self) == place(other) && (one == another || one.is_none() || another.is_none())
+            }
+            _ => false,
+        }
+    }
+
     /// Looks at the table, the rights and the server, and changes nothing. The error has the statement that mends it.
     pub async fn check(&self) -> Result<(), String> {
         let pool = Pool::new(self.address.clone(), 1);
         let checked = async {
             let table = Table::inspect(&pool, self).await?;
             match self.slot() {
-                Some(slot) => slot::publish(&pool, &table, slot, "ROLLBACK").await,
+                Some(slot) => {
+                    crate::wal::try_connecting(&self.address, slot).await?;
+                    slot::publish(&pool, &table, slot, "ROLLBACK").await
+                }
                 None => Ok(()),
             }
         };

@@ -4,9 +4,9 @@ use bytes::Buf;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Message<'a> {
-    /// The names of the columns of the inserts that follow.
-    Relation(Vec<&'a [u8]>),
-    Insert(Vec<Option<&'a [u8]>>),
+    /// A table's number, and the names of its columns.
+    Relation(u32, Vec<&'a [u8]>),
+    Insert(u32, Vec<Option<&'a [u8]>>),
     Other,
 }
 
@@ -15,17 +15,16 @@ pub(crate) fn parse(mut rest: &[u8]) -> Option<Message<'_>> {
     let rest = &mut rest;
     match rest.try_get_u8().ok()? {
         b'R' => {
-            let (_number, _schema, _table, _identity) =
-                (rest.split_off(..4)?, text(rest)?, text(rest)?, rest.split_off(..1)?);
+            let (number, _schema, _table, _identity) =
+                (rest.try_get_u32().ok()?, text(rest)?, text(rest)?, rest.split_off(..1)?);
             list(rest, |rest| {
                 let (_flags, name, _type) = (rest.split_off(..1)?, text(rest)?, rest.split_off(..8)?);
                 Some(name)
             })
-            .map(Message::Relation)
+            .map(|names| Message::Relation(number, names))
         }
         b'I' => {
-            // The table's number, and an N.
-            rest.split_off(..5)?;
+            let (number, _is_new) = (rest.try_get_u32().ok()?, rest.split_off(..1)?);
             list(rest, |rest| match rest.try_get_u8().ok()? {
                 b'n' => Some(None),
                 b't' => {
@@ -33,7 +32,7 @@ pub(crate) fn parse(mut rest: &[u8]) -> Option<Message<'_>> {
                 }
                 _ => None,
             })
-            .map(Message::Insert)
+            .map(|cells| Message::Insert(number, cells))
         }
         _ => Some(Message::Other),
     }
@@ -56,9 +55,9 @@ mod tests {
     fn a_message_is_read_whole_or_not_at_all() {
         let relation = (
             &b"R\0\0\0\x01public\0outbox\0d\0\x01\x01id\0\0\0\0\x19\xff\xff\xff\xff"[..],
-            Message::Relation(vec![b"id"]),
+            Message::Relation(1, vec![b"id"]),
         );
-        let insert = (&b"I\0\0\0\x01N\0\x02nt\0\0\0\x02hi"[..], Message::Insert(vec![None, Some(b"hi")]));
+        let insert = (&b"I\0\0\0\x01N\0\x02nt\0\0\0\x02hi"[..], Message::Insert(1, vec![None, Some(b"hi")]));
         for (bytes, message) in [relation, insert] {
             assert_eq!(parse(bytes), Some(message));
             assert!((0..bytes.len()).all(|length| parse(&bytes[..length]).is_none()));

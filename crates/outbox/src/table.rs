@@ -12,7 +12,8 @@ const SERVER: &str = "SELECT quote_ident(current_user), current_setting('wal_lev
     EXISTS (SELECT FROM pg_roles WHERE (rolname = current_user AND (rolreplication OR rolsuper))
                                     OR (rolname = 'rds_replication' AND pg_has_role(oid, 'member')))";
 /// As it is spelt, or else as SQL would fold it.
-const TABLE: &str = "SELECT format('%I.%I', nspname, relname), has_table_privilege(pg_class.oid, 'SELECT'), has_table_privilege(pg_class.oid, $2)
+const TABLE: &str = "SELECT format('%I.%I', nspname, relname), has_table_privilege(pg_class.oid, 'SELECT'), has_table_privilege(pg_class.oid, $2),
+    relkind IN ('r', 'p'), relpersistence = 'p', row_security_active(pg_class.oid)
     FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace WHERE pg_class.oid = coalesce(to_regclass($1), to_regclass(lower($1)))";
 const ATTRIBUTES: &str =
     "SELECT attname::text, format_type(atttypid, atttypmod), attnotnull, attgenerated <> '' FROM pg_attribute
@@ -84,6 +85,16 @@ impl Table {
             unless(row.take(), format!("its user lacks a right; run GRANT {right} ON {name} TO {user};"))?;
         }
 
+        unless(row.take(), format!("{name} is a view, or is not in this database; name the table itself"))?;
+        unless(
+            row.take(),
+            format!("{name} is unlogged, so a crash would lose its rows; run ALTER TABLE {name} SET LOGGED;"),
+        )?;
+        unless(
+            !row.take::<bool>(),
+            format!("row security may hide rows of {name}; run ALTER ROLE {user} BYPASSRLS;"),
+        )?;
+
         let rows = pool.run(ATTRIBUTES, values![&name]).await?;
         let all = Vec::from_iter(rows.iter().map(Cells::of).map(|mut row| Column {
             name: row.take(),
@@ -144,10 +155,12 @@ impl Table {
         self.columns[0].as_ref().expect("only aggregatetype can be left out")
     }
 
-    /// Each cell as text, which is how replication sends it.
+    /// Each cell as text, as replication sends it. A cast would differ: it trims a `char(n)`.
     pub fn select(&self) -> String {
         let cell = |column: &Option<Column>| {
-            column.as_ref().map_or("NULL::text".into(), |it| format!("it.{}::text", quoted(&it.name)))
+            column.as_ref().map_or("NULL::text".into(), |it| {
+                format!("CASE WHEN it.{0} IS NOT NULL THEN format('%s', it.{0}) END", quoted(&it.name))
+            })
         };
         format!(
             "SELECT {} FROM {} AS it",

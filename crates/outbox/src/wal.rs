@@ -1,6 +1,8 @@
 //! Logical replication: rows come in the order of their commits, and the table need not keep them.
 
-use std::{convert::Infallible, pin::pin, sync::atomic::Ordering::Relaxed, time::Duration};
+use std::{
+    collections::HashMap, convert::Infallible, pin::pin, sync::atomic::Ordering::Relaxed, time::Duration,
+};
 
 use futures_util::{FutureExt, TryStreamExt};
 use onceward_postgres::{Address, Error, SslMode, quoted};
@@ -50,14 +52,17 @@ impl Reader<'_> {
         outbox.retained_bytes.store(found.as_ref().map_or(0, |it| it.retained_bytes), Relaxed);
         let is_whole =
             found.as_ref().is_some_and(|it| !it.is_lost) && slot::is_published(pool, table, slot).await?;
-        let doubt = match (stage, &found) {
+        let doubt = match (&stage, &found) {
             (Some(Stage::Dropped), _) => Some("was dropped by an operator; remove the source"),
             (Some(Stage::Following(_)), _) if !is_whole => {
                 Some("is lost, or its table has left its publication, so rows may have been missed")
             }
-            (Some(Stage::Following(lsn)), Some(found)) if found.confirmed > lsn => Some(
+            (Some(Stage::Following(lsn)), Some(found)) if found.confirmed > *lsn => Some(
                 "is ahead of this store, which is an older copy or shares it with another; put the right store back",
             ),
+            (Some(Stage::Backfilling), Some(found)) if found.is_lost => {
+                Some("was lost while the older rows were being read, so rows may have been missed")
+            }
             (None, Some(_)) => {
                 Some("was made by another store; give this source another name if that one still runs")
             }
@@ -129,7 +134,9 @@ impl Reader<'_> {
             return Err(Trouble::new("its note in the store has gone"));
         };
         let (mut rows, mut places, mut confirmed_at) =
-            (Rows::new(self.outbox, self.table), Vec::new(), Instant::now());
+            (Rows::new(self.outbox, self.table), HashMap::new(), Instant::now());
+        // Otherwise it reports 0, and a server that is shutting down waits for more.
+        client.update_applied_lsn(confirmed.into());
         let (mut reached, mut is_in_transaction, mut has_rows) = (confirmed, false, false);
         loop {
             let (mut next, mut is_asked) = (timeout(CONFIRM_INTERVAL, client.recv()).await.ok(), false);
@@ -160,12 +167,17 @@ impl Reader<'_> {
         }
     }
 
-    /// `places` says where each of our columns is among those that are sent.
-    fn take(&self, data: &[u8], places: &mut Vec<Option<usize>>, rows: &mut Rows) -> Result<(), Trouble> {
+    /// `places` says where each of our columns is among those that are sent, for each table: a partition may have its own order.
+    fn take(
+        &self,
+        data: &[u8],
+        places: &mut HashMap<u32, Vec<Option<usize>>>,
+        rows: &mut Rows,
+    ) -> Result<(), Trouble> {
         match pgoutput::parse(data)
             .ok_or_else(|| Trouble::new("PostgreSQL sent a message that cannot be read"))?
         {
-            Message::Relation(names) => {
+            Message::Relation(table, names) => {
                 let place = |name: &str| {
                     let cause = || {
                         format!(
@@ -177,14 +189,20 @@ impl Reader<'_> {
                         .position(|sent| *sent == name.as_bytes())
                         .ok_or_else(|| Trouble::new(cause()))
                 };
-                *places = self
+                let own = self
                     .table
                     .columns
                     .iter()
                     .map(|column| column.as_ref().map(|it| place(&it.name)).transpose())
                     .collect::<Result<_, _>>()?;
+                places.insert(table, own);
             }
-            Message::Insert(cells) => rows.push(|index| *cells.get((*places.get(index)?)?)?),
+            Message::Insert(table, cells) => {
+                let places = places
+                    .get(&table)
+                    .ok_or_else(|| Trouble::new("PostgreSQL sent a row before its table"))?;
+                rows.push(|index| *cells.get((*places.get(index)?)?)?);
+            }
             Message::Other => {}
         }
         Ok(())
@@ -198,6 +216,10 @@ impl Reader<'_> {
         }
         Err(Trouble::new("its table has left its publication"))
     }
+}
+
+pub(crate) async fn try_connecting(address: &Address, slot: &str) -> Result<(), Trouble> {
+    Ok(ReplicationClient::connect_gated(config(address, slot)).await?.identify_system().await.map(drop)?)
 }
 
 fn config(address: &Address, slot: &str) -> ReplicationConfig {

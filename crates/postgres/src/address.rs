@@ -50,6 +50,7 @@ impl Address {
     pub fn parse(url: &str) -> Result<Self, String> {
         let (base, query) = url.split_once('?').unwrap_or((url, ""));
         let (mut mode, mut files, mut rest) = (SslMode::default(), TlsFiles::default(), Vec::new());
+        let mut trusts_system = false;
         // The driver knows neither the modes that verify nor the files.
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
             let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
@@ -63,14 +64,19 @@ impl Address {
                 ("sslmode", _) => {
                     return Err("sslmode is disable, prefer, require, verify-ca or verify-full".into());
                 }
-                ("sslrootcert", "system") => mode = SslMode::VerifyFull,
+                ("sslrootcert", "system") => trusts_system = true,
                 ("sslrootcert", _) => files.root = path(),
                 ("sslcert", _) => files.certificate = path(),
                 ("sslkey", _) => files.key = path(),
-                _ => rest.push(pair),
+                // The driver takes all before an @ for credentials, and would show the rest as a host.
+                _ if key == "password" || key == "user" => rest.push(pair.replace('@', "%40")),
+                _ if pair.contains('@') => return Err(format!("this is not a PostgreSQL URL; {FORM}")),
+                _ => rest.push(pair.into()),
             }
         }
-        if files.root.is_some() && matches!(mode, SslMode::Prefer | SslMode::Require) {
+        if trusts_system {
+            mode = SslMode::VerifyFull;
+        } else if files.root.is_some() && matches!(mode, SslMode::Prefer | SslMode::Require) {
             mode = SslMode::VerifyCa;
         }
         let is_whole = |config: &Config| !config.get_hosts().is_empty() && base.matches('@').count() < 2;
@@ -147,6 +153,9 @@ mod tests {
             (format!("{address:?}"), address.ssl_mode),
             ("postgres://db:6432/shop".into(), SslMode::Require)
         );
+        let odd = Address::parse("postgres://db/shop?password=hun@ter2&sslrootcert=system&sslmode=require")
+            .unwrap();
+        assert_eq!((odd.to_string(), odd.ssl_mode), ("postgres://db:5432/shop".into(), SslMode::VerifyFull));
         for wrong in [
             "postgres://app:a@hunter2@db/shop",
             "postgres://app:hunter2@db:x",

@@ -61,6 +61,11 @@ impl Pool {
         Ok(Connection { client, idle: self.idle.clone(), _turn: turn })
     }
 
+    /// Whether a connection is open that has been used before.
+    pub fn has_idle(&self) -> bool {
+        self.idle.lock().last().is_some_and(|client| !client.is_closed())
+    }
+
     /// One statement, as a transaction of its own.
     pub async fn run(&self, sql: &str, values: Vec<Value>) -> Result<Vec<Row>, Error> {
         let connection = self.take().await?;

@@ -3,7 +3,10 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::PathBuf,
-    sync::{Arc, atomic::AtomicU64},
+    sync::{
+        Arc,
+        atomic::{AtomicI64, AtomicU64},
+    },
 };
 
 use arc_swap::ArcSwap;
@@ -20,6 +23,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     access::{Tickets, Tokens},
+    activity::Samples,
     alerts::Alerts,
     http::Budget,
     live::Broadcast,
@@ -36,6 +40,7 @@ pub(crate) struct App {
     pub live: ArcSwap<Live>,
     pub reload_error: Mutex<Option<String>>,
     pub refusals: Refusals,
+    pub samples: Samples,
     pub orphans: Orphans,
     pub budget: Budget,
     pub stopping: CancellationToken,
@@ -59,6 +64,16 @@ pub(crate) struct Live {
 pub(crate) struct LiveSource {
     pub source: Source,
     pub activity: Arc<Activity>,
+    /// In the order of its secrets.
+    pub secrets: Vec<Arc<SecretCount>>,
+}
+
+#[derive(Default)]
+pub(crate) struct SecretCount {
+    fingerprint: Vec<u8>,
+    pub requests: AtomicU64,
+    /// In Unix seconds.
+    pub last_used: AtomicI64,
 }
 
 /// Outlives reloads.
@@ -101,8 +116,17 @@ impl Live {
         for source in sources {
             let activity =
                 self.sources.get(&source.name).map(|before| before.activity.clone()).unwrap_or_default();
+            let before = self.sources.get(&source.name).map_or(&[][..], |before| &before.secrets);
+            let count = |fingerprint| {
+                before
+                    .iter()
+                    .find(|it| it.fingerprint == fingerprint)
+                    .cloned()
+                    .unwrap_or_else(|| SecretCount { fingerprint, ..Default::default() }.into())
+            };
+            let secrets = source.keys.fingerprints().map(count).collect();
             next.owners.insert(source.name.to_string());
-            next.sources.insert(source.name.clone(), Arc::new(LiveSource { source, activity }));
+            next.sources.insert(source.name.clone(), Arc::new(LiveSource { source, activity, secrets }));
         }
         for source in self.sources.keys().filter(|&name| !next.sources.contains_key(name)) {
             tracing::warn!(%source, "removed; its webhooks now get 404");

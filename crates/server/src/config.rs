@@ -145,6 +145,12 @@ impl Config {
             .iter()
             .map(|(name, it)| it.build(source_name(name)?, &file))
             .collect::<Result<Vec<_>, _>>()?;
+        for (index, name) in outbox_sections.keys().enumerate() {
+            if let Some(rival) = outboxes[..index].iter().find(|other| other.competes_with(&outboxes[index]))
+            {
+                return Err(file.error(name.span(), format!("{} polls the same table, and each would get only some rows; keep one source, or give each its own `mark`", rival.name)));
+            }
+        }
         let known: Vec<_> = sources
             .iter()
             .map(|source| KnownSource { name: &source.name, refines_types: source.refines_types() })

@@ -104,6 +104,7 @@ impl Gateway {
             live: ArcSwap::from_pointee(Live { owners, ..Live::default() }),
             reload_error: Default::default(),
             refusals: Default::default(),
+            samples: Default::default(),
             budget: Default::default(),
             stopping: CancellationToken::new(),
         });
@@ -123,7 +124,7 @@ impl Gateway {
         };
         gateway.apply(config).await?;
 
-        let routes = TowerToHyperService::new(http::router(gateway.app.clone()));
+        let routes = TowerToHyperService::new(http::router(gateway.app.clone(), &gateway.admin_token));
         gateway.tasks.spawn(listener::serve(socket, routes, gateway.app.stopping.clone()));
         gateway.tasks.spawn(monitor::run(gateway.app.clone()));
         gateway.tasks.spawn(duties::answer_calls(gateway.app.clone()));
@@ -136,6 +137,14 @@ impl Gateway {
         let (store, events) = (gateway.locations.store_name(), gateway.app.store.feed().head());
         tracing::info!(url = %format!("http://{address}"), %store, events, token_in = %token_place, "listening");
         Ok(gateway)
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}", self.address)
+    }
+
+    pub fn admin_token(&self) -> &str {
+        &self.admin_token
     }
 
     /// After an error, the configuration from before runs on.

@@ -1,8 +1,10 @@
 //! The gateway: loads the configuration, wires the parts, and owns the HTTP routes and who may call them.
 
 mod access;
+mod activity;
 mod alerts;
 mod app;
+mod arrivals;
 mod breakers;
 mod config;
 mod duties;

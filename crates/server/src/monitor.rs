@@ -47,6 +47,7 @@ pub(crate) async fn run(app: Arc<App>) {
             monitor.watch_breakers(),
             monitor.watch_conditions(),
             monitor.keep_house(),
+            crate::activity::sample(&app),
             alerts::send_all(app.clone(), queued)
         )
     };

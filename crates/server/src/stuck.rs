@@ -19,7 +19,10 @@ pub(crate) async fn list(app: &App, limit: usize, reach: Reach) -> Result<StuckL
     let (live, mut stuck, mut unlisted) = (app.live.load_full(), Vec::new(), 0);
     if reach == Reach::Cluster || app.store.attends(&Duty::Housekeeping) {
         stuck.extend(app.orphans.stuck(&*app.store, |name| is_configured(app, name)).await?);
-        stuck.extend(onceward_outbox::left_slots(&*app.store, |slot| live.reads_slot(slot)).await?);
+        let left = onceward_outbox::left_slots(&*app.store, |slot| live.reads_slot(slot)).await?;
+        stuck.extend(left.into_iter().filter(|row| {
+            live.outboxes.contains_key(&*row.name) || !is_done_elsewhere(app, Duty::Outbox(&row.name))
+        }));
         let (withheld, total) = app.store.withheld(limit).await?;
         unlisted += total - withheld.len();
         stuck.extend(withheld.into_iter().map(of_withheld));
@@ -46,12 +49,15 @@ pub(crate) async fn list(app: &App, limit: usize, reach: Reach) -> Result<StuckL
     Ok(StuckList { total: stuck.len() + unlisted, stuck })
 }
 
-/// Here, or on a node that has a newer or an older configuration.
 pub(crate) fn is_configured(app: &App, destination: &str) -> bool {
-    let (nodes, duty) =
-        (app.store.cluster().map(|cluster| cluster.nodes()), Duty::Destination(destination).to_string());
     app.live.load().destinations.contains_key(destination)
-        || nodes.into_iter().flatten().any(|node| !node.is_answering && node.duties.contains(&duty))
+        || is_done_elsewhere(app, Duty::Destination(destination))
+}
+
+/// By a node that has a newer or an older configuration.
+fn is_done_elsewhere(app: &App, duty: Duty) -> bool {
+    let nodes = app.store.cluster().map(|cluster| cluster.nodes());
+    nodes.into_iter().flatten().any(|node| !node.is_answering && node.duties.contains(&duty.to_string()))
 }
 
 fn of_withheld(Withheld { source, stream, events, since, first_id, reason }: Withheld) -> Stuck {

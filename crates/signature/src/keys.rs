@@ -64,6 +64,14 @@ impl Keys {
         }
     }
 
+    /// One for each secret, by which to know it again after a reload. They are not for showing.
+    pub fn fingerprints(&self) -> impl Iterator<Item = Vec<u8>> {
+        self.keys.iter().map(|key| match key {
+            Key::Shared { sha256, .. } => hmac::sign(sha256, b"\0fingerprint").as_ref().to_vec(),
+            Key::Ed25519 { public, .. } => public.clone(),
+        })
+    }
+
     pub fn scheme(&self) -> &'static Scheme {
         self.scheme
     }

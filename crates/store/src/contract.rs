@@ -9,11 +9,11 @@ use onceward_core::{
     scheduler::{Progress, Saved, Track},
     sequence::Withheld,
     trace::TraceEntry,
-    wire::{DeadLetters, StreamList},
+    wire::{Absences, DeadLetters, StreamList},
 };
 
 use crate::{
-    Cluster, Feed, Lease, StoreError, Survey,
+    Cluster, Feed, Kind, Lease, StoreError, Survey,
     rules::{Done, Work},
 };
 
@@ -136,6 +136,26 @@ pub trait Store: Send + Sync + 'static {
 
     /// The arrivals and deliveries of every event with this id: event by event, each oldest first.
     async fn trace(&self, event_id: String) -> Result<Vec<TraceEntry>, StoreError>;
+
+    /// The first arrivals of those events at these positions that are of this kind, the latest first.
+    async fn arrivals_at(&self, positions: Vec<Position>, kind: Kind) -> Result<Vec<TraceEntry>, StoreError>;
+
+    /// Those in the last whole block up to `block` that has any. Callers use `latest`.
+    async fn positions_of(&self, kind: Kind, block: u64) -> Result<Vec<Position>, StoreError>;
+
+    /// The first arrivals of a stream's events below `before`, the latest first.
+    async fn stream_arrivals(
+        &self,
+        stream: Arc<str>,
+        before: Seq,
+        limit: usize,
+    ) -> Result<Vec<TraceEntry>, StoreError>;
+
+    /// Later copies that came before `until`, the latest first.
+    async fn duplicates(&self, until: Timestamp, limit: usize) -> Result<Vec<TraceEntry>, StoreError>;
+
+    /// What of a stream is not in the log.
+    async fn absences(&self, stream: Arc<str>, limit: usize) -> Result<Absences, StoreError>;
 
     /// Takes the survey a bounded way further. Callers use [`Survey::finish`].
     async fn survey(&self, survey: Survey, filter: Arc<Filter>, enough: u64) -> Result<Survey, StoreError>;

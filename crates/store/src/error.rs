@@ -27,7 +27,7 @@ pub enum StoreError {
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
-    #[error("another server is using {0}; stop that one, or give this one a store of its own")]
+    #[error("another server is using {0}; stop that one first, or name another store")]
     InUse(String),
     #[error("{path} has format version {found}, and this release reads up to {known}; upgrade Onceward")]
     Newer { path: String, found: usize, known: usize },
@@ -35,6 +35,10 @@ pub enum OpenError {
     Foreign(String),
     #[error("{path} cannot be opened: {cause}; check that its folder exists, is writable and has space")]
     Unusable { path: String, cause: String },
+    #[error(
+        "{path} has been moved to {to}; set `store` to that. To go back to the file, as it was then, delete {path}.moved"
+    )]
+    Moved { path: String, to: String },
     #[error("the store cannot be opened: {cause}; {mend}")]
     Database { cause: String, mend: String },
 }

@@ -9,6 +9,7 @@ mod migrate;
 mod notes;
 mod postgres;
 mod rules;
+mod search;
 mod sqlite;
 #[cfg(test)]
 mod suite;
@@ -24,6 +25,7 @@ pub use lease::Lease;
 pub use migrate::{MigrateError, Stage, migrate};
 pub use notes::Notes;
 pub use postgres::{Call, Cluster, Postgres};
+pub use search::Kind;
 pub use sqlite::Sqlite;
 pub use survey::Survey;
 

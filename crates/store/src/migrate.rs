@@ -9,7 +9,11 @@ use rusqlite::types::Value as Cell;
 use siphasher::sip128::{Hasher128, SipHasher13};
 use tokio_postgres::binary_copy::BinaryCopyInWriter;
 
-use crate::{OpenError, postgres::open, sqlite};
+use crate::{
+    OpenError,
+    postgres::{open, search::LIST_BLOCKS},
+    sqlite,
+};
 
 /// Each with the order in which its rows came. The other tables are made again from these.
 const TABLES: [(&str, &str); 9] = [
@@ -34,6 +38,10 @@ pub enum MigrateError {
     Occupied(String),
     #[error("the copy of the table {0} differs, so nothing was kept; the SQLite store is as it was")]
     Differs(&'static str),
+    #[error(
+        "the copy is whole, but the old store cannot be marked as moved ({0}); set `store`, and never serve the file again"
+    )]
+    NotMarked(std::io::Error),
     #[error("the SQLite store cannot be read: {0}")]
     Sqlite(#[from] rusqlite::Error),
     #[error("PostgreSQL failed: {0}; nothing was kept, and the SQLite store is as it was")]
@@ -119,7 +127,10 @@ pub async fn migrate(
     let select = "SELECT epoch, (SELECT coalesce(max(position), 0) FROM events) FROM log";
     let (epoch, head): (String, u64) = sqlite.query_row(select, [], |row| row.try_into())?;
     target.run("UPDATE onceward.log SET epoch = $1, position = $2", values![epoch, head]).await?;
+    let listed = crate::search::completed(0, head).unwrap_or_default();
+    target.stream(LIST_BLOCKS, values![listed.start, listed.end]).await?.try_collect::<Vec<_>>().await?;
     target.batch_execute("ANALYZE onceward.events, onceward.trace; COMMIT").await?;
+    std::fs::write(from.with_added_extension("moved"), to.to_string()).map_err(MigrateError::NotMarked)?;
     Ok(head)
 }
 

@@ -21,6 +21,7 @@ pub const SET_ASIDE: &str = "set_aside";
 const DISMISSED: &str = "dismissed";
 
 /// One caller's part of a commit.
+#[derive(Clone)]
 pub enum Work {
     Ingest(Vec<Webhook>),
     Append(Vec<StreamAppend>),

@@ -37,7 +37,14 @@ impl Summary {
         let was_verified =
             entry.kind == TraceKind::Arrival && &*self.source != API_SOURCE && self.arrival.secret.is_some();
         let (stream, seq, position) = (Some(self.stream.clone()), Some(self.seq), Some(self.position));
-        TraceEntry { stream, seq, position, signature: was_verified.then_some(Authenticity::Valid), ..entry }
+        TraceEntry {
+            event_type: Some(self.kind.clone()),
+            stream,
+            seq,
+            position,
+            signature: was_verified.then_some(Authenticity::Valid),
+            ..entry
+        }
     }
 
     /// It needs no row in the trace, since the event's own row tells it.

@@ -95,7 +95,7 @@ impl Postgres {
 
     pub fn pgbench(&self) -> Command {
         let mut command = Command::new(program("pgbench"));
-        command.env("PGSSLMODE", "disable").args([
+        command.env("PGSSLMODE", "disable").env("PGDATABASE", "postgres").args([
             "-h",
             "127.0.0.1",
             "-U",

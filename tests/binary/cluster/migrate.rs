@@ -55,6 +55,7 @@ async fn a_store_moves_whole_and_its_work_goes_on() {
 
     folder.run(&migrate).await.says(0, "Copied 4 events");
     folder.run(&migrate).await.says(1, "holds events already");
+    folder.run(&["serve", "--listen", "127.0.0.1:0"]).await.says(1, "has been moved to");
     folder.write("onceward.toml", format!("store = '{}'\n{config}", pooler.url));
     let gateway = Gateway::start_in(&folder).await;
     assert_eq!(everything(&gateway).await, before);

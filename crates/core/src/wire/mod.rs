@@ -2,6 +2,7 @@
 
 mod breakers;
 mod event;
+mod inspection;
 mod operations;
 mod projections;
 mod replays;
@@ -11,9 +12,10 @@ use std::borrow::Cow;
 
 pub use breakers::{BreakerKind, BreakerStatus, Breakers, CloseBreaker};
 pub use event::{ReadEvent, ReadPage, write_event, write_event_line};
+pub use inspection::{Absences, Activity, ArrivalSearch, Arrivals, Sample, SkippedGap, Story, WithheldEvent};
 pub use operations::{
-    Affected, Attempts, DestinationStatus, Mend, Node, OutboxStatus, SourceStatus, Status, Stuck, StuckKind,
-    StuckList,
+    Affected, Attempts, DestinationStatus, Latency, Mend, Node, OutboxStatus, SecretUse, SourceStatus,
+    Status, Stuck, StuckKind, StuckList,
 };
 pub use projections::{FailedEvent, ProjectionState, ProjectionStatus, ProjectionTrouble, QueryAnswer};
 pub use replays::{DeadLetterEntry, DeadLetters, Replay, ReplayOrder, ReplayState, Replays};

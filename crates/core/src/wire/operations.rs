@@ -71,6 +71,25 @@ pub struct SourceStatus {
     pub held: u64,
     pub set_aside: u64,
     pub refused: u64,
+    /// In the order of `secrets`.
+    pub secrets: Vec<SecretUse>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct SecretUse {
+    pub requests: u64,
+    #[schemars(with = "Option<Time>")]
+    pub last_used: Option<Timestamp>,
+}
+
+/// Of the attempts since this node began to deliver.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Latency {
+    pub attempts: u64,
+    pub failures: u64,
+    pub mean_ms: f64,
+    /// 95% took no longer than this. Absent if that is over 15 s.
+    pub p95_ms: Option<f64>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -91,6 +110,9 @@ pub struct DestinationStatus {
     pub exhausted: usize,
     pub delivered: u64,
     pub dead_letters: u64,
+    pub latency: Latency,
+    /// Whose events it gets.
+    pub sources: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -125,6 +147,7 @@ pub struct Stuck {
     /// The event that the rest of the stream waits behind.
     pub seq: Option<Seq>,
     pub event_id: Option<String>,
+    pub position: Option<Position>,
     pub attempts: Option<u32>,
     #[schemars(with = "Time")]
     pub since: Timestamp,
@@ -161,7 +184,7 @@ impl Stuck {
         cause: String,
         mend: String,
     ) -> Self {
-        let (replay, stream, seq, event_id, attempts, retry_at) = Default::default();
+        let (replay, stream, seq, event_id, position, attempts, retry_at) = Default::default();
         Self {
             kind,
             name: name.into(),
@@ -178,6 +201,7 @@ impl Stuck {
             stream,
             seq,
             event_id,
+            position,
             attempts,
             since,
             retry_at,

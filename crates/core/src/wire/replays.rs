@@ -21,6 +21,8 @@ pub struct ReplayOrder {
     pub until: Option<Timestamp>,
     pub types: Vec<String>,
     pub stream: Option<String>,
+    /// Only the event at this position.
+    pub position: Option<Position>,
     /// Only dead letters.
     pub only_failed: bool,
     /// With another `webhook-id`, so that an inbox takes them for new.

@@ -52,7 +52,7 @@ pub fn wrapped(query: &Statement, rows: usize) -> String {
 impl PostgresTables {
     fn begin(&self, mode: &str, timeout_ms: u128) -> String {
         format!(
-            "BEGIN ISOLATION LEVEL {mode}; SET LOCAL search_path = {}; SET LOCAL statement_timeout = {timeout_ms}; SET LOCAL lock_timeout = '3s'",
+            "BEGIN ISOLATION LEVEL {mode}; SET LOCAL search_path = {}; SET LOCAL statement_timeout = {timeout_ms}; SET LOCAL lock_timeout = '1s'",
             self.schema
         )
     }

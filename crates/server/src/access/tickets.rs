@@ -37,6 +37,11 @@ impl Tickets {
         hmac::Key::new(hmac::HMAC_SHA256, hmac::sign(&self.0, token.scope.secret.as_bytes()).as_ref())
     }
 
+    /// For the console's sessions, which a new admin token ends.
+    pub fn session_key(&self, admin_token: &str) -> Vec<u8> {
+        hmac::sign(&self.0, format!("\0session {admin_token}").as_bytes()).as_ref().to_vec()
+    }
+
     pub fn issue(&self, grant: &Grant, read: Vec<Pattern>, expires: Timestamp) -> Result<String, Problem> {
         read.iter().try_for_each(|streams| grant.must_read(streams.as_str()))?;
         let claims = serde_json::to_vec(&Claims { by: grant.token.scope.name.clone(), read, expires })

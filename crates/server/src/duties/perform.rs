@@ -110,12 +110,14 @@ fn projection_rows(name: &str, projection: &Projection, head: Position) -> Vec<S
         };
         let cause =
             if is_failure { cause } else { format!("{cause}; it goes on by itself when its database does") };
+        let position = event.as_ref().map(|it| it.position);
         let (stream, seq, event_id) =
             event.map_or((None, None, None), |it| (Some(it.stream), Some(it.seq), Some(it.id)));
         Stuck {
             stream,
             seq,
             event_id,
+            position,
             ..Stuck::whole(StuckKind::Projection, name, since, backlog, cause, mend)
         }
     };

@@ -4,6 +4,7 @@ mod appends;
 mod body;
 mod destinations;
 mod extract;
+mod inspection;
 mod openapi;
 mod operations;
 mod outboxes;
@@ -34,7 +35,13 @@ use crate::{access::Grant, app::App};
 
 pub(crate) type Shared = State<Arc<App>>;
 
-pub(crate) fn router(app: Arc<App>) -> Router {
+/// The API, and the console as a client of it.
+pub(crate) fn router(app: Arc<App>, admin_token: &str) -> Router {
+    let api = api(app.clone());
+    onceward_console::router(api.clone(), admin_token, &app.tickets.session_key(admin_token)).merge(api)
+}
+
+fn api(app: Arc<App>) -> Router {
     let (mut open, mut guarded) = (Router::new(), Router::new());
     for route in routes::all() {
         match route.access {

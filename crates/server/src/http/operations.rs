@@ -3,9 +3,10 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use axum::{Json, extract::State, http::header, response::IntoResponse};
+use jiff::Timestamp;
 use onceward_core::{
     Duty,
-    wire::{Attempts, BreakerStatus, Breakers, CloseBreaker, SourceStatus, Status, StuckList},
+    wire::{Attempts, BreakerStatus, Breakers, CloseBreaker, SecretUse, SourceStatus, Status, StuckList},
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -61,6 +62,13 @@ pub(super) async fn status(State(app): Shared) -> Result<Json<Status>, Problem> 
         held: live.activity.held.load(Relaxed),
         set_aside: live.activity.set_aside.load(Relaxed),
         refused: live.activity.refused.load(Relaxed),
+        secrets: Vec::from_iter(live.secrets.iter().map(|it| {
+            let requests = it.requests.load(Relaxed);
+            SecretUse {
+                requests,
+                last_used: Timestamp::from_second(it.last_used.load(Relaxed)).ok().filter(|_| requests > 0),
+            }
+        })),
     });
     let ((destinations, one), (projections, other), (outboxes, third), _) = tokio::join!(
         duties::ask_each(
@@ -99,9 +107,26 @@ pub(super) async fn status(State(app): Shared) -> Result<Json<Status>, Problem> 
     }))
 }
 
-pub(super) async fn stuck(State(app): Shared) -> Result<Json<StuckList>, Problem> {
-    let mut list = stuck::list(&app, MAX_STUCK_LISTED, Reach::Cluster).await?;
-    list.stuck.truncate(MAX_STUCK_LISTED);
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct WhichStuck {
+    /// Only what holds this stream up.
+    stream: Option<String>,
+    /// At most, and unless given, 1000.
+    limit: Option<usize>,
+}
+
+pub(super) async fn stuck(
+    State(app): Shared,
+    Parameters(which): Parameters<WhichStuck>,
+) -> Result<Json<StuckList>, Problem> {
+    let limit = which.limit.unwrap_or(usize::MAX).clamp(1, MAX_STUCK_LISTED);
+    let mut list =
+        stuck::list(&app, if which.stream.is_some() { MAX_STUCK_LISTED } else { limit }, Reach::Cluster)
+            .await?;
+    list.stuck.retain(|row| {
+        which.stream.as_deref().zip(row.stream.as_deref()).is_none_or(|(wanted, own)| wanted == own)
+    });
+    list.stuck.truncate(limit);
     for row in &mut list.stuck {
         stuck::describe(&app, row).await?;
     }

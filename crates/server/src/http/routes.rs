@@ -3,14 +3,14 @@
 use onceward_core::{
     append::{multi_schema, single_schema},
     wire::{
-        Affected, Attempts, BreakerStatus, Breakers, CloseBreaker, DeadLetters, Mend, OutboxStatus,
-        ProjectionStatus, QueryAnswer, ReadPage, ReleaseOrder, Replay, ReplayOrder, Replays, Status,
-        StreamInfo, StreamList, StuckList, Ticket, TicketOrder,
+        Absences, Activity, Affected, ArrivalSearch, Arrivals, Attempts, BreakerStatus, Breakers,
+        CloseBreaker, DeadLetters, Mend, OutboxStatus, ProjectionStatus, QueryAnswer, ReadPage, ReleaseOrder,
+        Replay, ReplayOrder, Replays, Status, Story, StreamInfo, StreamList, StuckList, Ticket, TicketOrder,
     },
 };
 
 use super::{
-    appends, destinations,
+    appends, destinations, inspection,
     openapi::{self, Route, any_json, schema},
     operations, outboxes, projections, reads, replays, streams, webhooks,
 };
@@ -58,9 +58,19 @@ pub(super) fn all() -> Vec<Route> {
         Route::get("/v1/attempts", operations::attempts, "Trace an event")
             .asks::<operations::WhichEvent>()
             .gives::<Attempts>(),
+        Route::get("/v1/arrivals", inspection::arrivals, "Search arrivals")
+            .asks::<ArrivalSearch>()
+            .gives::<Arrivals>(),
+        Route::get("/v1/events/{position}", inspection::story, "Tell the story of an event").gives::<Story>(),
+        Route::get("/v1/events/{position}/body", inspection::body, "Fetch a body byte for byte"),
+        Route::get("/v1/streams/{stream}/absences", inspection::absences, "List gaps and withheld events")
+            .gives::<Absences>(),
+        Route::get("/v1/activity", inspection::activity, "Show recent rates").gives::<Activity>(),
         Route::get("/v1/refusals", operations::refusals, "List refused webhooks").gives::<Attempts>(),
         Route::get("/v1/status", operations::status, "Show sources and destinations").gives::<Status>(),
-        Route::get("/v1/stuck", operations::stuck, "List what waits").gives::<StuckList>(),
+        Route::get("/v1/stuck", operations::stuck, "List what waits")
+            .asks::<operations::WhichStuck>()
+            .gives::<StuckList>(),
         Route::get("/v1/breakers", operations::breakers, "List breakers").gives::<Breakers>(),
         Route::post("/v1/breakers/{name}/open", operations::open_breaker, "Hold a breaker open")
             .gives::<BreakerStatus>(),

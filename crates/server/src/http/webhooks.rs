@@ -42,6 +42,10 @@ pub(super) async fn receive(State(app): Shared, request: Request) -> Result<Json
     // The headers borrow the connection's buffer, which can be used again once they are gone.
     drop(head);
 
+    if let Some(secret) = webhook.arrival.secret.map(|number| &live.secrets[number as usize - 1]) {
+        secret.requests.fetch_add(1, Relaxed);
+        secret.last_used.store(now.as_second(), Relaxed);
+    }
     let note = webhook.arrival.note.clone();
     let receipt = app.store.ingest(webhook).await?;
     let (counter, message) = match receipt.outcome {

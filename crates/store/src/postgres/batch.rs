@@ -11,7 +11,7 @@ use onceward_core::{
 use onceward_postgres::{Cells, Connection, Error, Value, values};
 
 use super::{
-    database::{self, BEGIN, Database},
+    database::{self, BEGIN, Database, HEAD},
     events, trace, withheld,
 };
 use crate::{
@@ -19,26 +19,17 @@ use crate::{
     rules::{Ledger, Taken, Work},
 };
 
-const MAX_REMEMBERED_HEADS: usize = 16_384;
-/// A withheld event has seq and position 0.
-const COPIES: &str = "SELECT key.source, key.scope, key.id, copy.* FROM unnest($1, $2, $3) AS key (source, scope, id), LATERAL (
-        SELECT stream, seq, position FROM onceward.events
-        WHERE id = key.id AND source = key.source AND CASE source WHEN 'api' THEN stream ELSE '' END = key.scope LIMIT 1
-    ) AS copy
-    UNION ALL SELECT source, '', id, stream, 0, 0 FROM onceward.withheld WHERE id = ANY($3)";
-const HEADS: &str = "SELECT name, last.* FROM unnest($1) AS name, LATERAL (
-        SELECT source, seq, terminal, time FROM onceward.events WHERE stream = name ORDER BY seq DESC LIMIT 1
-    ) AS last";
+pub(super) const MAX_REMEMBERED_HEADS: usize = 16_384;
 
 /// What the writer remembers to spare itself lookups. It can be dropped at any time.
 #[derive(Default)]
 pub(super) struct Memory {
     /// `None` for a stream with no events. They hold while the log is at `position`.
-    heads: HashMap<Arc<str>, Option<StreamHead>>,
-    position: Position,
+    pub heads: HashMap<Arc<str>, Option<StreamHead>>,
+    pub position: Position,
     /// No other node wrote between its last two commits, so the heads are likely to hold for the next.
-    is_alone: bool,
-    sources: HashSet<Arc<str>>,
+    pub is_alone: bool,
+    pub sources: HashSet<Arc<str>>,
 }
 
 pub(super) struct Batch<'a> {
@@ -53,12 +44,8 @@ pub(super) struct Batch<'a> {
     duplicates: Vec<(Position, Arrival)>,
 }
 
-fn scope<'a>(source: &str, stream: &'a str) -> &'a str {
-    if source == API_SOURCE { stream } else { "" }
-}
-
-fn identity(source: &str, stream: &str, id: &str) -> String {
-    let scope = scope(source, stream);
+pub(super) fn identity(source: &str, stream: &str, id: &str) -> String {
+    let scope = if source == API_SOURCE { stream } else { "" };
     format!("{source} {} {scope}{id}", scope.len())
 }
 
@@ -98,20 +85,21 @@ impl<'a> Batch<'a> {
             self.memory.heads.clear();
         }
         let (connection, known, streams) =
-            (&self.connection, database.feed.head(), HashSet::from_iter(keys.iter().map(|key| key.1)));
+            (&self.connection, database.known(), HashSet::from_iter(keys.iter().map(|key| key.1)));
         let (remembered, unknown): (Vec<_>, Vec<_>) =
             streams.into_iter().partition(|stream| self.memory.heads.contains_key(*stream));
         let identities = vec![
             Value::array(keys.iter().map(|key| key.0)),
-            Value::array(keys.iter().map(|key| scope(key.0, key.1))),
+            Value::array(keys.iter().map(|key| key.1)),
             Value::array(keys.iter().map(|key| key.2)),
         ];
+        let lock = format!("SELECT {HEAD} FROM onceward.log FOR UPDATE");
         // Each statement sees what was committed before it began, and so all that came before the lock.
         let fetched = tokio::try_join!(
             biased;
             connection.script(BEGIN),
-            connection.run("SELECT epoch, position FROM onceward.log FOR UPDATE", values![]),
-            connection.run(COPIES, identities),
+            connection.run(&lock, values![known.position]),
+            connection.run("SELECT * FROM onceward.copies($1, $2, $3)", identities),
             heads(connection, &unknown),
             self.numbers.fetch(connection, numbered),
         );
@@ -128,15 +116,10 @@ impl<'a> Batch<'a> {
         }
         self.memory.heads.extend(found);
         for mut row in copies.iter().map(Cells::of) {
-            let key = identity(&row.take::<String>(), &row.take::<String>(), &row.take::<String>());
+            let (source, id, stream): (String, String, Arc<str>) = (row.take(), row.take(), row.take());
             self.copies.insert(
-                key,
-                Receipt {
-                    outcome: Outcome::Duplicate,
-                    stream: row.take(),
-                    seq: row.take(),
-                    position: row.take(),
-                },
+                identity(&source, &stream, &id),
+                Receipt { outcome: Outcome::Duplicate, stream, seq: row.take(), position: row.take() },
             );
         }
         Ok(Ok(()))
@@ -146,10 +129,13 @@ impl<'a> Batch<'a> {
         self.memory
     }
 
-    pub async fn commit(self) -> Result<(Connection, Vec<Arc<Event>>), Error> {
+    pub async fn commit(self, epoch: &str) -> Result<(Connection, Vec<Arc<Event>>), Error> {
         let mut statements = Vec::new();
         if !self.events.is_empty() {
-            statements.push(events::insert(&self.events, self.time));
+            statements.push(events::append(&self.events, epoch, None));
+        }
+        if let Some(positions) = crate::search::completed(self.head - self.events.len() as u64, self.head) {
+            statements.push((super::search::LIST_BLOCKS, values![positions.start, positions.end]));
         }
         for (event, _) in
             self.events.iter().filter(|(event, _)| self.memory.sources.insert(event.source.clone()))
@@ -174,7 +160,12 @@ async fn heads(
 ) -> Result<HashMap<Arc<str>, Option<StreamHead>>, Error> {
     let mut heads = HashMap::from_iter(streams.iter().map(|&stream| (stream.clone(), None)));
     if !streams.is_empty() {
-        for mut row in connection.run(HEADS, vec![Value::array(streams)]).await?.iter().map(Cells::of) {
+        for mut row in connection
+            .run("SELECT * FROM onceward.heads($1)", vec![Value::array(streams)])
+            .await?
+            .iter()
+            .map(Cells::of)
+        {
             heads.insert(
                 row.take(),
                 Some(StreamHead {

@@ -16,7 +16,10 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::{calls::Inbox, database::Database};
+use super::{
+    calls::Inbox,
+    database::{Database, HEAD},
+};
 use crate::{Lease, StopOnPanic, StoreError, lease::Tenure};
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -118,12 +121,11 @@ impl Cluster {
 
     /// Says whether there was news.
     async fn poll(&self) -> Result<bool, StoreError> {
-        let (database, select) = (
-            &self.0.database,
-            "SELECT epoch, position, EXISTS (SELECT FROM onceward.calls WHERE node = $1 AND NOT is_taken) FROM onceward.log",
+        let select = format!(
+            "SELECT {HEAD}, EXISTS (SELECT FROM onceward.calls WHERE node = $2 AND NOT is_taken) FROM onceward.log"
         );
-        let known = database.feed.head();
-        let rows = database.read(select, values![&self.0.id]).await?;
+        let (database, known) = (&self.0.database, self.0.database.known());
+        let rows = database.read(&select, values![known.position, &self.0.id]).await?;
         let mut row = Cells::of(&rows[0]);
         let (head, is_called) = (database.head_in(&mut row, known)?, row.take());
         let is_news = head > database.feed.head() && self.0.nodes.lock().len() > 1;

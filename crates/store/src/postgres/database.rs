@@ -1,11 +1,13 @@
 //! A node's connections, and how far it has heard the log to go.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
+use jiff::Timestamp;
 use onceward_core::{Event, Filter, Position};
 use onceward_postgres::{Address, Cells, Connection, Error, Pool, Row, Value, values};
 use parking_lot::Mutex;
+use tokio::time::timeout;
 
 use super::{events, open};
 use crate::{Feed, Lease, Limit, OpenError, StoreError, feed::RECENT_BYTES};
@@ -16,17 +18,28 @@ const FETCHED: Limit = Limit { events: 4096, bytes: 8 << 20 };
 /// Whatever the database's own defaults are. One that waits for a standby goes on doing so.
 pub(super) const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
     SELECT set_config('lock_timeout', '3s', true), set_config('idle_in_transaction_session_timeout', '30s', true),
-           set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true),
+           set_config('jit', 'off', true),
            CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END";
+/// Of `onceward.log`, with the time of the event at `$1`.
+pub(super) const HEAD: &str = "epoch, position, (SELECT time FROM onceward.events WHERE position = $1)";
+const FETCH_TIME: Duration = Duration::from_millis(50);
 const FENCED: &str = "OW001";
 
 pub(super) type Statement = (&'static str, Vec<Value>);
+
+/// The last event that this node has announced. A log that has gone back and grown again has another in its place.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Known {
+    pub position: Position,
+    time: Option<Timestamp>,
+}
 
 pub(super) struct Database {
     pub pool: Pool,
     pub epoch: String,
     pub feed: Feed,
     pub write_error: Mutex<Option<StoreError>>,
+    known: Mutex<Known>,
     /// Held while the feed is moved.
     announcing: tokio::sync::Mutex<()>,
 }
@@ -57,13 +70,14 @@ impl Database {
             .run("SELECT epoch, position FROM onceward.log", values![])
             .await
             .map_err(|error| open::explain(address, error))?;
-        let (mut row, (write_error, announcing)) = (Cells::of(&rows[0]), Default::default());
+        let (mut row, (write_error, announcing, known)) = (Cells::of(&rows[0]), Default::default());
         Ok(Self {
             pool,
             epoch: row.take(),
             feed: Feed::new(row.take(), RECENT_BYTES),
             write_error,
             announcing,
+            known,
         })
     }
 
@@ -98,12 +112,21 @@ impl Database {
         }
     }
 
-    /// Reads the epoch and position of the log's row, which was asked for when the feed stood at `known`.
-    pub fn head_in(&self, row: &mut Cells, known: Position) -> Result<Position, StoreError> {
-        let (epoch, head): (String, _) = (row.take(), row.take());
+    pub fn known(&self) -> Known {
+        let (known, position) = (*self.known.lock(), self.feed.head());
+        Known { position, time: known.time.filter(|_| known.position == position) }
+    }
+
+    /// Reads [`HEAD`], which was asked for with `known`.
+    pub fn head_in(&self, row: &mut Cells, known: Known) -> Result<Position, StoreError> {
+        let (epoch, head, time): (String, _, Option<_>) = (row.take(), row.take(), row.take());
+        let is_other = head < known.position || known.time.is_some_and(|known| Some(known) != time);
+        if known.time.is_none() {
+            *self.known.lock() = Known { time, ..known };
+        }
         // Going on would give a position to two events, and readers would miss the second.
         let mut error = self.write_error.lock();
-        if epoch != self.epoch || head < known || *error == Some(StoreError::Replaced) {
+        if epoch != self.epoch || is_other || *error == Some(StoreError::Replaced) {
             if error.replace(StoreError::Replaced) != Some(StoreError::Replaced) {
                 tracing::error!("{}", StoreError::Replaced);
             }
@@ -113,8 +136,8 @@ impl Database {
     }
 
     pub async fn refresh(&self) -> Result<(), StoreError> {
-        let known = self.feed.head();
-        let rows = self.read("SELECT epoch, position FROM onceward.log", values![]).await?;
+        let known = self.known();
+        let rows = self.read(&format!("SELECT {HEAD} FROM onceward.log"), values![known.position]).await?;
         self.announce(self.head_in(&mut Cells::of(&rows[0]), known)?, &[]).await;
         Ok(())
     }
@@ -129,13 +152,22 @@ impl Database {
         if known < through
             && through - known <= FETCHED.events as u64
             && self.feed.is_followed()
-            && let Ok(page) = events::read_log(self, known, through, &Filter::default(), FETCHED).await
+            // The writer waits for this, so it must not queue behind readers.
+&& let Ok(Ok(page)) = timeout(FETCH_TIME, events::read_log(self, known, through, &Filter::default(), FETCHED)).await
         {
-            self.feed.publish(&page.events);
+            self.publish(&page.events);
         }
         if self.feed.head() < through {
             self.feed.jump(through);
         }
-        self.feed.publish(&events[events.partition_point(|event| event.position <= self.feed.head())..]);
+        self.publish(&events[events.partition_point(|event| event.position <= self.feed.head())..]);
+    }
+
+    fn publish(&self, events: &[Arc<Event>]) {
+        self.feed.publish(events);
+        events
+            .last()
+            .into_iter()
+            .for_each(|last| *self.known.lock() = Known { position: last.position, time: Some(last.time) });
     }
 }

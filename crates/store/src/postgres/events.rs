@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use jiff::Timestamp;
 use onceward_core::{Content, Event, Filter, KeptHeaders, Page, Position, Seq, trace::Arrival};
-use onceward_postgres::{Cells, Row, Value, values};
+use onceward_postgres::{Cells, Row, Type, Value, values};
 
 use super::database::{Database, Statement};
 use crate::{Limit, StoreError, Survey, contract::PageBuilder, summary::Summary};
@@ -17,18 +16,20 @@ const CANDIDATE: &str =
     "position, source, stream, seq, time, id, type, schema_version, terminal, snapshot, headers,
     octet_length(body)::bigint, CASE WHEN octet_length(body) <= $1 THEN body END";
 
-/// Moves the log's row on too.
-pub(super) fn insert(events: &[(Arc<Event>, Arrival)], time: Timestamp) -> Statement {
-    let sql = "WITH moved AS (UPDATE onceward.log SET position = $1)
-        INSERT INTO onceward.events (time, position, source, stream, seq, id, type, schema_version, terminal, snapshot, secret, note, headers, body)
-        SELECT $2, unnest($3), unnest($4), unnest($5), unnest($6), unnest($7), unnest($8), unnest($9), unnest($10), unnest($11),
-               unnest($12), unnest($13), unnest($14), unnest($15)";
+/// There is one event at least. With `unused`, the function checks what the writer has not.
+pub(super) fn append(
+    events: &[(Arc<Event>, Arrival)],
+    epoch: &str,
+    unused: Option<&[Arc<str>]>,
+) -> Statement {
+    let sql = "SELECT onceward.append($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16)";
     let (all, arrivals) = (events.iter().map(|it| &*it.0), events.iter().map(|it| &it.1));
-    let contents = all.clone().map(|event| &event.content);
+    let (contents, first) = (all.clone().map(|event| &event.content), &events[0].0);
     let values = values![
-        all.clone().next_back().map(|last| last.position),
-        time,
-        Value::array(all.clone().map(|it| it.position)),
+        unused.map_or(Value::literal(Type::TEXT_ARRAY, None), Value::array),
+        first.position - 1,
+        epoch,
+        first.time,
         Value::array(all.clone().map(|it| &it.source)),
         Value::array(all.clone().map(|it| &it.stream)),
         Value::array(all.map(|it| it.seq)),

@@ -31,6 +31,15 @@ DO $$ BEGIN
 EXCEPTION WHEN feature_not_supported THEN
 END $$;
 
+CREATE TABLE onceward.kinds (
+    type      text COLLATE "C" NOT NULL,
+    block     bigint NOT NULL,
+    source    text COLLATE "C" NOT NULL,
+    positions bigint[] NOT NULL,
+    PRIMARY KEY (type, block, source)
+);
+CREATE INDEX kinds_by_source ON onceward.kinds (source, block);
+
 CREATE TABLE onceward.sources (
     name           text PRIMARY KEY,
     first_position bigint NOT NULL
@@ -89,6 +98,8 @@ CREATE TABLE onceward.trace (
     entry       bigint GENERATED ALWAYS AS IDENTITY,
     PRIMARY KEY (position, entry)
 );
+
+CREATE INDEX duplicates ON onceward.trace (time) WHERE result = 'duplicate';
 
 CREATE TABLE onceward.tracks (
     destination  text NOT NULL,
@@ -163,3 +174,46 @@ CREATE UNLOGGED TABLE onceward.calls (
     is_taken boolean NOT NULL DEFAULT false,
     answer   text
 );
+
+-- Functions keep their plans for the session, which a statement of ours cannot do behind a pooler.
+
+-- The stored events that have these identities. A withheld one has seq and position 0.
+CREATE FUNCTION onceward.copies(sources text[], streams text[], ids text[])
+RETURNS TABLE (its_source text, its_id text, its_stream text, its_seq bigint, its_position bigint)
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$ BEGIN
+    RETURN QUERY SELECT copy.* FROM unnest(sources, streams, ids) AS key (source, stream, id), LATERAL (
+        SELECT source, id, stream, seq, position FROM onceward.events WHERE id = key.id AND source = key.source
+            AND CASE source WHEN 'api' THEN stream ELSE '' END = CASE key.source WHEN 'api' THEN key.stream ELSE '' END LIMIT 1
+    ) AS copy
+    UNION ALL SELECT source, id, stream, 0, 0 FROM onceward.withheld WHERE id = ANY(ids);
+END $$;
+
+-- Puts events after position `head`, if the log ends there. For a writer that has not looked first, `unused` names the
+-- streams that it takes to be new; then they must be, and no event may be a copy. Says whether it did.
+CREATE FUNCTION onceward.append(
+    unused text[], head bigint, its_epoch text, now timestamptz, sources text[], streams text[], seqs bigint[], ids text[], types text[],
+    versions bigint[], terminals boolean[], snapshots boolean[], secrets bigint[], notes text[], all_headers bytea[], bodies bytea[]
+) RETURNS boolean LANGUAGE plpgsql SET jit = off SET plan_cache_mode = force_generic_plan SET lock_timeout = '3s' AS $$ BEGIN
+    IF unused IS NOT NULL THEN
+        IF EXISTS (SELECT FROM onceward.copies(sources, streams, ids)) OR EXISTS (SELECT FROM onceward.heads(unused)) THEN
+            RETURN false;
+        ELSIF current_setting('synchronous_commit') = 'off' THEN
+            PERFORM set_config('synchronous_commit', 'on', true);
+        END IF;
+    END IF;
+    UPDATE onceward.log SET position = head + cardinality(ids) WHERE position = head AND epoch = its_epoch;
+    IF FOUND THEN
+        INSERT INTO onceward.events SELECT generate_series(head + 1, head + cardinality(ids)), unnest(sources), unnest(streams),
+            unnest(seqs), unnest(ids), unnest(types), now, unnest(versions), unnest(terminals), unnest(snapshots), unnest(secrets),
+            unnest(notes), unnest(all_headers), unnest(bodies);
+    END IF;
+    RETURN FOUND;
+END $$;
+
+CREATE FUNCTION onceward.heads(streams text[])
+RETURNS TABLE (its_stream text, its_source text, its_seq bigint, is_closed boolean, last_time timestamptz)
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$ BEGIN
+    RETURN QUERY SELECT last.* FROM unnest(streams) AS name, LATERAL (
+        SELECT stream, source, seq, terminal, time FROM onceward.events WHERE stream = name ORDER BY seq DESC LIMIT 1
+    ) AS last;
+END $$;

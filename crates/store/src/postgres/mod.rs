@@ -5,8 +5,10 @@ mod calls;
 mod cluster;
 mod database;
 mod events;
+mod guess;
 pub(crate) mod open;
 mod progress;
+pub(crate) mod search;
 mod streams;
 #[cfg(test)]
 mod tests;
@@ -20,12 +22,13 @@ use async_trait::async_trait;
 pub use calls::Call;
 pub use cluster::Cluster;
 use database::Database;
+use jiff::Timestamp;
 use onceward_core::{
     Event, Filter, Page, Position, Seq, StreamHead,
     scheduler::{Progress, Saved, Track},
     sequence::Withheld,
     trace::TraceEntry,
-    wire::{DeadLetters, StreamList},
+    wire::{Absences, DeadLetters, StreamList},
 };
 use onceward_postgres::{Address, Cells, values};
 use parking_lot::Mutex;
@@ -35,7 +38,7 @@ use tokio::{
 };
 
 use crate::{
-    Feed, Lease, Limit, OpenError, Store, StoreError, StreamQuery, Survey,
+    Feed, Kind, Lease, Limit, OpenError, Store, StoreError, StreamQuery, Survey,
     contract::NoteChange,
     rules::{Done, Work},
 };
@@ -163,6 +166,31 @@ impl Store for Postgres {
 
     async fn trace(&self, event_id: String) -> Result<Vec<TraceEntry>, StoreError> {
         trace::read(&self.database, &event_id).await
+    }
+
+    async fn arrivals_at(&self, positions: Vec<Position>, kind: Kind) -> Result<Vec<TraceEntry>, StoreError> {
+        search::arrivals_at(&self.database, &positions, &kind).await
+    }
+
+    async fn positions_of(&self, kind: Kind, block: u64) -> Result<Vec<Position>, StoreError> {
+        search::positions_of(&self.database, &kind, block).await
+    }
+
+    async fn stream_arrivals(
+        &self,
+        stream: Arc<str>,
+        before: Seq,
+        limit: usize,
+    ) -> Result<Vec<TraceEntry>, StoreError> {
+        search::stream_arrivals(&self.database, &stream, before, limit).await
+    }
+
+    async fn duplicates(&self, until: Timestamp, limit: usize) -> Result<Vec<TraceEntry>, StoreError> {
+        search::duplicates(&self.database, until, limit).await
+    }
+
+    async fn absences(&self, stream: Arc<str>, limit: usize) -> Result<Absences, StoreError> {
+        search::absences(&self.database, &stream, limit).await
     }
 
     async fn survey(&self, survey: Survey, filter: Arc<Filter>, enough: u64) -> Result<Survey, StoreError> {

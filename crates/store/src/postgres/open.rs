@@ -72,7 +72,7 @@ pub(crate) fn explain(address: &Address, error: Error) -> OpenError {
             "run GRANT CREATE ON DATABASE {} TO {user}; or, if the schema onceward is there, connect as its owner",
             quoted(address.database())
         ),
-        "" => "check the URL in `store`, and that PostgreSQL is up".into(),
+        "" => "check its URL, and that PostgreSQL is up".into(),
         _ => "give Onceward a database in which the schema onceward is its own".into(),
     };
     OpenError::Database { cause: error.message, mend }

@@ -100,7 +100,11 @@ async fn a_database_that_has_gone_back_or_is_newer_is_refused() {
     let place = Place::direct();
     let store = place.open().await;
     store.ingest(webhook("a", "1")).await.unwrap();
-    place.0.sql("DELETE FROM onceward.events; UPDATE onceward.log SET position = 0, format = 99");
+    // As if it had lost that event, and another node had stored one since.
+    place.0.sql(
+        "UPDATE onceward.events SET id = 'other', time = now() + '1 s'; UPDATE onceward.log SET format = 99",
+    );
+    assert_eq!(store.refresh().await, Err(StoreError::Replaced));
     assert_eq!(store.ingest(webhook("a", "2")).await, Err(StoreError::Replaced));
     assert!(matches!(place.try_open().await, Err(OpenError::Newer { found: 99, .. })));
 }

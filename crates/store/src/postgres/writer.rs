@@ -1,4 +1,4 @@
-//! A node's one writer. It commits whatever is waiting, with no timer, in two round trips.
+//! A node's one writer. It commits whatever is waiting, with no timer, in one round trip or two.
 
 use std::{iter, sync::Arc};
 
@@ -8,6 +8,8 @@ use tokio::sync::{mpsc, oneshot};
 use super::{
     batch::{Batch, Memory},
     database::Database,
+    events,
+    guess::Guess,
 };
 use crate::{
     StopOnPanic, StoreError,
@@ -25,6 +27,7 @@ pub(super) async fn run(database: Arc<Database>, mut queue: mpsc::UnboundedRecei
     // A connection of its own, so that no crowd of readers holds up a write.
     let (_stop, pool, mut memory) =
         (StopOnPanic, Pool::new(database.pool.address().clone(), 1), Memory::default());
+    let mut odds = Odds::default();
     while let Some(first) = queue.recv().await {
         let (mut events, mut bytes) = size(&first.0);
         let more = iter::from_fn(|| {
@@ -35,7 +38,16 @@ pub(super) async fn run(database: Arc<Database>, mut queue: mpsc::UnboundedRecei
             Some(job)
         });
         let (works, replies): (Vec<_>, Vec<_>) = iter::once(first).chain(more).unzip();
-        let committed = commit(&database, &pool, &mut memory, works).await;
+        let committed = match odds.is_worth_a_try(&memory).then(|| Guess::at(&works, &mut memory)).flatten() {
+            Some((guess, all)) => {
+                try_guess(&database, &pool, guess).await.map(|is_right| odds.learn(is_right).then_some(all))
+            }
+            None => Ok(None),
+        };
+        let committed = match committed.transpose() {
+            Some(ended) => ended,
+            None => commit(&database, &pool, &mut memory, works).await,
+        };
         database.note_write(committed.as_ref().err());
         match committed {
             Ok(all) => replies.into_iter().zip(all).for_each(|(reply, done)| _ = reply.send(Ok(done))),
@@ -47,6 +59,51 @@ pub(super) async fn run(database: Arc<Database>, mut queue: mpsc::UnboundedRecei
             }
         }
     }
+}
+
+/// A wrong guess sends its events twice, so each in a row doubles the commits before the next.
+#[derive(Default)]
+struct Odds {
+    misses: u32,
+    to_sit_out: u32,
+}
+
+impl Odds {
+    fn is_worth_a_try(&mut self, memory: &Memory) -> bool {
+        self.to_sit_out = self.to_sit_out.saturating_sub(1);
+        memory.is_alone && self.to_sit_out == 0
+    }
+
+    fn learn(&mut self, was_right: bool) -> bool {
+        self.misses = if was_right { 0 } else { self.misses + 1 };
+        self.to_sit_out = 1 << self.misses.min(6);
+        was_right
+    }
+}
+
+/// Says whether it was right.
+async fn try_guess(database: &Database, pool: &Pool, guess: Guess<'_>) -> Result<bool, StoreError> {
+    let (before, known) = (guess.events[0].0.position - 1, database.known());
+    // The careful way does the rest: a block of `kinds`, and a look at whether the log is still the one that we knew.
+    if database.write_error.lock().is_some()
+        || known.position != before
+        || crate::search::completed(before, before + guess.events.len() as u64).is_some()
+        || !pool.has_idle()
+    {
+        return Ok(false);
+    }
+    let (sql, values) = events::append(&guess.events, &database.epoch, Some(&guess.unused));
+    match pool.run(sql, values).await {
+        Ok(rows) if rows[0].get(0) => database.announce(before, &guess.confirm()).await,
+        Ok(_) => return Ok(false),
+        // Whether it has committed is unknown.
+        Err(error) if error.code.is_empty() => return Err(error.into()),
+        Err(error) => {
+            database.pool.clear_way(&error).await;
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 fn size(work: &Work) -> (usize, usize) {
@@ -71,7 +128,7 @@ async fn commit(
     for work in works {
         all.push(rules::perform(&mut batch, work).await?);
     }
-    let (connection, events): (Connection, _) = batch.commit().await?;
+    let (connection, events): (Connection, _) = batch.commit(&database.epoch).await?;
     connection.release();
     database.announce(before, &events).await;
     Ok(all)

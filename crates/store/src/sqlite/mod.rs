@@ -6,6 +6,7 @@ mod index;
 pub(crate) mod open;
 mod progress;
 mod readers;
+mod search;
 mod streams;
 #[cfg(test)]
 mod tests;
@@ -23,12 +24,13 @@ use std::{
 use async_trait::async_trait;
 use batch::Batch;
 use index::Index;
+use jiff::Timestamp;
 use onceward_core::{
     Event, Filter, Page, Position, Seq, StreamHead,
     scheduler::{Progress, Saved, Track},
     sequence::Withheld,
     trace::TraceEntry,
-    wire::{DeadLetters, StreamList},
+    wire::{Absences, DeadLetters, StreamList},
 };
 use parking_lot::{Mutex, RwLock};
 use readers::Readers;
@@ -37,7 +39,7 @@ use tokio::{sync::oneshot, task};
 use writer::{Job, Request, Writer};
 
 use crate::{
-    Feed, Lease, Limit, OpenError, Store, StoreError, StreamQuery, Survey,
+    Feed, Kind, Lease, Limit, OpenError, Store, StoreError, StreamQuery, Survey,
     contract::NoteChange,
     feed::RECENT_BYTES,
     rules::{Done, Work},
@@ -81,6 +83,10 @@ const TUNING: Tuning =
 impl Sqlite {
     /// Creates the file if there is none.
     pub fn open(path: &Path) -> Result<Self, OpenError> {
+        // Served again, it would take events that the real store never gets.
+        if let Ok(to) = std::fs::read_to_string(path.with_added_extension("moved")) {
+            return Err(OpenError::Moved { path: path.display().to_string(), to });
+        }
         Self::open_tuned(path, TUNING)
     }
 
@@ -189,6 +195,31 @@ impl Store for Sqlite {
 
     async fn trace(&self, event_id: String) -> Result<Vec<TraceEntry>, StoreError> {
         self.readers.read(move |log| trace::read(log, &event_id)).await
+    }
+
+    async fn arrivals_at(&self, positions: Vec<Position>, kind: Kind) -> Result<Vec<TraceEntry>, StoreError> {
+        self.readers.read(move |log| search::arrivals_at(log, &positions, &kind)).await
+    }
+
+    async fn positions_of(&self, kind: Kind, block: u64) -> Result<Vec<Position>, StoreError> {
+        self.readers.read(move |log| search::positions_of(log, &kind, block)).await
+    }
+
+    async fn stream_arrivals(
+        &self,
+        stream: Arc<str>,
+        before: Seq,
+        limit: usize,
+    ) -> Result<Vec<TraceEntry>, StoreError> {
+        self.readers.read(move |log| search::stream_arrivals(log, &stream, before, limit)).await
+    }
+
+    async fn duplicates(&self, until: Timestamp, limit: usize) -> Result<Vec<TraceEntry>, StoreError> {
+        self.readers.read(move |log| search::duplicates(log, until, limit)).await
+    }
+
+    async fn absences(&self, stream: Arc<str>, limit: usize) -> Result<Absences, StoreError> {
+        self.readers.read(move |log| search::absences(log, &stream, limit)).await
     }
 
     async fn survey(&self, survey: Survey, filter: Arc<Filter>, enough: u64) -> Result<Survey, StoreError> {

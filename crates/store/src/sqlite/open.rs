@@ -16,7 +16,7 @@ use crate::OpenError;
 const APPLICATION_ID: i32 = 0x4f4e_4345;
 
 /// Each takes the file from the format version before it. A released one is never edited.
-const FORMATS: [&str; 1] = [include_str!("format_1.sql")];
+const FORMATS: [&str; 2] = [include_str!("format_1.sql"), include_str!("format_2.sql")];
 
 pub(crate) struct Opened {
     pub connection: Connection,

@@ -141,6 +141,9 @@ impl Writer {
             ran?;
         }
         let Batch { events, log: Log { head, .. }, .. } = batch;
+        if let Some(positions) = crate::search::completed(self.shared.feed.head(), head) {
+            super::search::list_blocks(&transaction, positions)?;
+        }
         let sweep = self.sweep.or_else(|| index.begin_sweep(head, false));
         let slice = sweep.map(|sweep| index.write_slice(&transaction, sweep, events.len())).transpose()?;
         transaction.commit()?;

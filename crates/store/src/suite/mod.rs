@@ -39,6 +39,7 @@ macro_rules! contract {
             appends::a_reused_id_is_refused,
             appends::several_streams_commit_together_or_not_at_all,
             appends::a_terminal_event_closes_its_stream,
+            reads::the_latest_of_a_kind_are_found_page_by_page,
             reads::pages_keep_to_their_limits,
             reads::a_filter_moves_the_cursor_past_what_it_drops,
             reads::followers_see_every_event_once_while_writes_go_on,

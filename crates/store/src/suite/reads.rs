@@ -107,3 +107,47 @@ pub async fn streams_are_listed_and_their_snapshots_found(backend: impl Backend)
         (Ok(Some(2)), Ok(None))
     );
 }
+
+pub async fn the_latest_of_a_kind_are_found_page_by_page(backend: impl Backend) {
+    let store = backend.open().await;
+    let kind_of = |n: u64| if n.is_multiple_of(700) { "rare" } else { "common" };
+    for first in (1..3500).step_by(250) {
+        let batch = (first..first + 250).map(|n| {
+            let mut webhook = super::webhook(&(n % 3).to_string(), &n.to_string());
+            (webhook.content.kind, webhook.source) =
+                (kind_of(n).into(), if n % 3 == 0 { "bank" } else { "shop" }.into());
+            webhook
+        });
+        store.ingest_all(batch.collect()).await.unwrap();
+    }
+    for (name, source) in [
+        (None, None),
+        (Some("rare"), None),
+        (Some("common"), Some("bank")),
+        (None, Some("shop")),
+        (Some("none"), None),
+    ] {
+        let (kind, mut found) =
+            (crate::Kind { name: name.map(Into::into), source: source.map(Into::into) }, Vec::new());
+        while let page =
+            store.latest(kind.clone(), found.last().copied().unwrap_or(u64::MAX), 300).await.unwrap()
+            && !page.is_empty()
+        {
+            found.extend(page.iter().map(|entry| entry.position.unwrap()));
+        }
+        let is_wanted = |n: &u64| {
+            name.is_none_or(|name| name == kind_of(*n))
+                && source.is_none_or(|source| (source == "bank") == n.is_multiple_of(3))
+        };
+        assert_eq!(found, Vec::from_iter((1..=3500).rev().filter(is_wanted)), "{kind:?}");
+    }
+    let seqs = store
+        .stream_arrivals("shop:1".into(), 10, 3)
+        .await
+        .unwrap()
+        .into_iter()
+        .map(|entry| entry.seq.unwrap());
+    assert_eq!(Vec::from_iter(seqs), [9, 8, 7]);
+    store.ingest(super::webhook("1", "7")).await.unwrap();
+    assert_eq!(store.duplicates(jiff::Timestamp::MAX, 9).await.unwrap()[0].position, Some(7));
+}

@@ -83,6 +83,8 @@ pub async fn a_skipped_gap_is_recorded_and_leaves_seq_without_one(backend: impl 
     assert_eq!(store.release("shop:a".into(), Release::SkipGap).await, Ok(2));
     let store = backend.reopen(store).await;
     assert_eq!(reasons(&*store).await, [(1, Reason::Gap(6, 6))]);
+    let absent = store.absences("shop:a".into(), 9).await.unwrap();
+    assert_eq!((absent.skipped[0].first, absent.skipped[0].last, absent.withheld[0].number), (2, 3, Some(7)));
     assert!(
         store.trace("4".into()).await.unwrap()[0].cause.as_ref().unwrap().contains("skipped numbers 2 to 3")
     );
