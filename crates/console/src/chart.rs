@@ -3,9 +3,9 @@
 use jiff::Timestamp;
 use onceward_core::wire::Sample;
 
-use crate::text::Count;
+use crate::text::{Count, span};
 
-const WIDTH_SECONDS: f64 = 180.0;
+const WIDTH: f64 = 180.0;
 const HEIGHT: f64 = 48.0;
 
 pub struct Chart {
@@ -15,6 +15,7 @@ pub struct Chart {
     pub link: &'static str,
     pub latest: String,
     pub peak: String,
+    pub span: String,
     pub line: String,
     pub area: String,
 }
@@ -33,15 +34,18 @@ pub fn all(samples: &[Sample]) -> [Chart; 5] {
             samples.iter().map(value).fold(0.0, f64::max),
             samples.last().map_or_else(Timestamp::now, |last| last.time),
         );
-        let x = |sample: &Sample| (WIDTH_SECONDS - end.duration_since(sample.time).as_secs_f64()).max(0.0);
+        let seconds = samples
+            .first()
+            .map_or(0.0, |first| end.duration_since(first.time).as_secs_f64())
+            .clamp(10.0, 180.0);
+        let x = |sample: &Sample| {
+            (1.0 - end.duration_since(sample.time).as_secs_f64() / seconds).max(0.0) * WIDTH
+        };
         let point = |sample| {
             format!("{:.1},{:.1} ", x(sample), HEIGHT - 1.0 - value(sample) / peak.max(1.0) * (HEIGHT - 6.0))
         };
         let line: String = samples.iter().map(point).collect();
-        let area = format!(
-            "{:.1},{HEIGHT} {line}{WIDTH_SECONDS},{HEIGHT}",
-            samples.first().map_or(WIDTH_SECONDS, x)
-        );
+        let area = format!("{:.1},{HEIGHT} {line}{WIDTH},{HEIGHT}", samples.first().map_or(WIDTH, x));
         Chart {
             title,
             unit,
@@ -49,6 +53,7 @@ pub fn all(samples: &[Sample]) -> [Chart; 5] {
             link,
             latest: figure(samples.last().map_or(0.0, value)),
             peak: figure(peak),
+            span: span(seconds.round() as u64 * 1000),
             line,
             area,
         }

@@ -57,6 +57,7 @@ pub fn span(milliseconds: u64) -> String {
 
 pub trait Moment {
     fn relative(&self) -> String;
+    fn age(&self) -> String;
     /// In UTC, with its date unless that is today.
     fn clock(&self) -> String;
 }
@@ -64,10 +65,14 @@ pub trait Moment {
 impl Moment for Timestamp {
     fn relative(&self) -> String {
         match Timestamp::now().as_millisecond() - self.as_millisecond() {
-            -999..1000 => "now".into(),
+            -999..1000 => "just now".into(),
             ahead @ ..0 => format!("in {}", span(ahead.unsigned_abs())),
             behind => format!("{} ago", span(behind.unsigned_abs())),
         }
+    }
+
+    fn age(&self) -> String {
+        span(Timestamp::now().duration_since(*self).as_millis().max(0) as u64)
     }
 
     fn clock(&self) -> String {

@@ -45,6 +45,11 @@ impl Page<'_> {
         self.story.attempts.chunk_by(alike).map(run).collect()
     }
 
+    fn is_latest_attempt(&self, entry: &TraceEntry) -> bool {
+        self.story.attempts.iter().rfind(|it| it.destination.is_some()).or(self.story.attempts.last())
+            == Some(entry)
+    }
+
     fn laid_out(&self) -> Option<String> {
         self.story.body.as_deref().map(indented)
     }

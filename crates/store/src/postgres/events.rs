@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use onceward_core::{Content, Event, Filter, KeptHeaders, Page, Position, Seq, trace::Arrival};
-use onceward_postgres::{Cells, Row, Type, Value, values};
+use onceward_postgres::{Cells, Row, Value, values};
 
 use super::database::{Database, Statement};
 use crate::{Limit, StoreError, Survey, contract::PageBuilder, summary::Summary};
@@ -16,17 +16,13 @@ const CANDIDATE: &str =
     "position, source, stream, seq, time, id, type, schema_version, terminal, snapshot, headers,
     octet_length(body)::bigint, CASE WHEN octet_length(body) <= $1 THEN body END";
 
-/// There is one event at least. With `unused`, the function checks what the writer has not.
-pub(super) fn append(
-    events: &[(Arc<Event>, Arrival)],
-    epoch: &str,
-    unused: Option<&[Arc<str>]>,
-) -> Statement {
+/// There is one event at least.
+pub(super) fn append(events: &[(Arc<Event>, Arrival)], epoch: &str, is_guess: bool) -> Statement {
     let sql = "SELECT onceward.append($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16)";
     let (all, arrivals) = (events.iter().map(|it| &*it.0), events.iter().map(|it| &it.1));
     let (contents, first) = (all.clone().map(|event| &event.content), &events[0].0);
     let values = values![
-        unused.map_or(Value::literal(Type::TEXT_ARRAY, None), Value::array),
+        is_guess,
         first.position - 1,
         epoch,
         first.time,

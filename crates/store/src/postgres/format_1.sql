@@ -188,18 +188,17 @@ LANGUAGE plpgsql SET enable_seqscan = off SET jit = off SET plan_cache_mode = fo
     UNION ALL SELECT source, id, stream, 0, 0 FROM onceward.withheld WHERE id = ANY(ids);
 END $$;
 
--- Puts events after position `head`, if the log ends there. For a writer that has not looked first, `unused` names the
--- streams that it takes to be new; then they must be, and no event may be a copy. Says whether it did.
+-- Puts events after position `head`, if the log ends there, and says whether it did. `is_guess` is for a writer that has
+-- not looked first, and takes it that none of them is a copy and that their seqs are free.
 CREATE FUNCTION onceward.append(
-    unused text[], head bigint, its_epoch text, now timestamptz, sources text[], streams text[], seqs bigint[], ids text[], types text[],
+    is_guess boolean, head bigint, its_epoch text, now timestamptz, sources text[], streams text[], seqs bigint[], ids text[], types text[],
     versions bigint[], terminals boolean[], snapshots boolean[], secrets bigint[], notes text[], all_headers bytea[], bodies bytea[]
-) RETURNS boolean LANGUAGE plpgsql SET jit = off SET plan_cache_mode = force_generic_plan SET lock_timeout = '3s' AS $$ BEGIN
-    IF unused IS NOT NULL THEN
-        IF EXISTS (SELECT FROM onceward.copies(sources, streams, ids)) OR EXISTS (SELECT FROM onceward.heads(unused)) THEN
-            RETURN false;
-        ELSIF current_setting('synchronous_commit') = 'off' THEN
-            PERFORM set_config('synchronous_commit', 'on', true);
-        END IF;
+) RETURNS boolean
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan SET lock_timeout = '3s' AS $$ BEGIN
+    IF is_guess AND EXISTS (SELECT FROM onceward.withheld WHERE id = ANY(ids)) THEN
+        RETURN false;
+    ELSIF current_setting('synchronous_commit') = 'off' THEN
+        PERFORM set_config('synchronous_commit', 'on', true);
     END IF;
     UPDATE onceward.log SET position = head + cardinality(ids) WHERE position = head AND epoch = its_epoch;
     IF FOUND THEN
@@ -208,6 +207,11 @@ CREATE FUNCTION onceward.append(
             unnest(notes), unnest(all_headers), unnest(bodies);
     END IF;
     RETURN FOUND;
+EXCEPTION WHEN unique_violation THEN
+    IF is_guess THEN
+        RETURN false;
+    END IF;
+    RAISE;
 END $$;
 
 CREATE FUNCTION onceward.heads(streams text[])

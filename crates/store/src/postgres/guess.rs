@@ -13,8 +13,6 @@ use crate::rules::{self, Done, Ledger, Taken, Work};
 
 pub(super) struct Guess<'a> {
     pub events: Vec<(Arc<Event>, Arrival)>,
-    /// The streams that it takes to be empty.
-    pub unused: Vec<Arc<str>>,
     memory: &'a mut Memory,
     time: Timestamp,
     heads: HashMap<Arc<str>, StreamHead>,
@@ -27,8 +25,8 @@ pub(super) struct Unknown;
 impl<'a> Guess<'a> {
     /// `None` unless all that the works do is store events.
     pub fn at(works: &[Work], memory: &'a mut Memory) -> Option<(Self, Vec<Done>)> {
-        let (events, unused, heads, identities) = Default::default();
-        let mut guess = Self { events, unused, memory, time: crate::now(), heads, identities };
+        let (events, heads, identities) = Default::default();
+        let mut guess = Self { events, memory, time: crate::now(), heads, identities };
         let stores = |done: &Done| matches!(done, Done::Ingested(..) | Done::Appended(Ok(_)));
         let all = works
             .iter()
@@ -62,10 +60,7 @@ impl Ledger for Guess<'_> {
     }
 
     async fn head(&mut self, stream: &str) -> Result<Option<StreamHead>, Unknown> {
-        let known =
-            self.heads.get(stream).cloned().map(Some).or_else(|| self.memory.heads.get(stream).cloned());
-        self.unused.extend(known.is_none().then(|| stream.into()));
-        Ok(known.flatten())
+        Ok(self.heads.get(stream).or_else(|| self.memory.heads.get(stream)?.as_ref()).cloned())
     }
 
     fn insert(

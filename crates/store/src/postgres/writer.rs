@@ -39,10 +39,10 @@ pub(super) async fn run(database: Arc<Database>, mut queue: mpsc::UnboundedRecei
         });
         let (works, replies): (Vec<_>, Vec<_>) = iter::once(first).chain(more).unzip();
         let committed = match odds.is_worth_a_try(&memory).then(|| Guess::at(&works, &mut memory)).flatten() {
-            Some((guess, all)) => {
+            Some((guess, all)) if can_try(&database, &pool, &guess) => {
                 try_guess(&database, &pool, guess).await.map(|is_right| odds.learn(is_right).then_some(all))
             }
-            None => Ok(None),
+            _ => Ok(None),
         };
         let committed = match committed.transpose() {
             Some(ended) => ended,
@@ -81,18 +81,18 @@ impl Odds {
     }
 }
 
+/// The careful way does the rest: a block of `kinds`, and a look at whether the log is still the one that we knew.
+fn can_try(database: &Database, pool: &Pool, guess: &Guess) -> bool {
+    let before = guess.events[0].0.position - 1;
+    let is_as_left =
+        database.write_error.lock().is_none() && database.feed.head() == before && pool.has_idle();
+    is_as_left && crate::search::completed(before, before + guess.events.len() as u64).is_none()
+}
+
 /// Says whether it was right.
 async fn try_guess(database: &Database, pool: &Pool, guess: Guess<'_>) -> Result<bool, StoreError> {
-    let (before, known) = (guess.events[0].0.position - 1, database.known());
-    // The careful way does the rest: a block of `kinds`, and a look at whether the log is still the one that we knew.
-    if database.write_error.lock().is_some()
-        || known.position != before
-        || crate::search::completed(before, before + guess.events.len() as u64).is_some()
-        || !pool.has_idle()
-    {
-        return Ok(false);
-    }
-    let (sql, values) = events::append(&guess.events, &database.epoch, Some(&guess.unused));
+    let before = guess.events[0].0.position - 1;
+    let (sql, values) = events::append(&guess.events, &database.epoch, true);
     match pool.run(sql, values).await {
         Ok(rows) if rows[0].get(0) => database.announce(before, &guess.confirm()).await,
         Ok(_) => return Ok(false),
