@@ -20,6 +20,9 @@ use crate::{
     output::{printable, say},
 };
 
+/// For work that goes through the whole store.
+pub const NO_HURRY: Duration = Duration::from_secs(7 * 86_400);
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Finding the gateway")]
 pub struct Remote {
@@ -110,20 +113,25 @@ impl Client {
     }
 
     async fn call_for_text(&self, request: RequestBuilder) -> Result<String> {
+        Ok(self.open(request).await?.text().await.map_err(|error| self.unreachable(&error))?)
+    }
+
+    pub fn unreachable(&self, error: &reqwest::Error) -> Unreachable {
         let origin = self.base.origin().ascii_serialization();
-        let exchange = async {
-            let response = request.send().await?;
-            Ok((response.status(), response.text().await?))
-        };
-        let (status, text) = exchange.await.map_err(|error| {
-            Unreachable(format!(
-                "no answer from {origin}: {}; start the gateway, or give its --url",
-                root_cause(&error)
-            ))
-        })?;
+        Unreachable(format!(
+            "no answer from {origin}: {}; start the gateway, or give its --url",
+            root_cause(error)
+        ))
+    }
+
+    /// Gives an answer that is a success, with its body still to be read.
+    pub async fn open(&self, request: RequestBuilder) -> Result<reqwest::Response> {
+        let response = request.send().await.map_err(|error| self.unreachable(&error))?;
+        let (origin, status) = (self.base.origin().ascii_serialization(), response.status());
         if status.is_success() {
-            return Ok(text);
+            return Ok(response);
         }
+        let text = response.text().await.map_err(|error| self.unreachable(&error))?;
         let problem: serde_json::Value = serde_json::from_str(&text).unwrap_or_default();
         let refusal = match problem["detail"].as_str() {
             Some(detail) => printable(detail),

@@ -11,7 +11,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use commands::{
-    breakers, configure, demo, lab, mend, migrate, rebuild, replay, send, serve, status, stuck, tail,
+    breakers, configure, demo, lab, mend, migrate, rebuild, replay, send, serve, status, stored, stuck, tail,
 };
 
 #[global_allocator]
@@ -74,6 +74,12 @@ enum Command {
     Forget(mend::Forget),
     /// Remove an outbox's replication slot, so that PostgreSQL keeps no WAL for it
     DropSlot(mend::DropSlot),
+    /// Blank the bodies, headers and traces of some events, for good
+    Erase(stored::Erase),
+    /// Copy a SQLite store into a file, while it serves
+    Backup(stored::Backup),
+    /// Go back to a backup, while no server uses the store
+    Restore(stored::Restore),
     /// Copy a SQLite store into PostgreSQL, while no server uses it
     Migrate(migrate::Migrate),
 }
@@ -106,6 +112,9 @@ async fn main() -> ExitCode {
         Command::Breaker(force) => force.run().await,
         Command::Forget(forget) => forget.run().await,
         Command::DropSlot(slot) => slot.run().await,
+        Command::Erase(erase) => erase.run().await,
+        Command::Backup(backup) => backup.run().await,
+        Command::Restore(restore) => restore.run().await,
         Command::Migrate(migrate) => migrate.run().await,
     })
 }

@@ -7,9 +7,11 @@ mod shared {
     pub mod arrivals;
     pub mod breakers;
     pub mod delivery;
+    pub mod input;
     pub mod live;
     pub mod monitoring;
     pub mod replays;
+    pub mod retention;
     pub mod sequences;
     #[allow(dead_code, unused_imports, reason = "the other tests use the rest")]
     pub mod support;

@@ -41,9 +41,12 @@ impl Baseline {
 
         let receive = move |request: Request| async move {
             let ((head, body), time) = (request.into_parts(), Timestamp::now());
-            let webhook = source
-                .receive(&head.headers, axum::body::to_bytes(body, 25 << 20).await.unwrap(), time)
-                .unwrap();
+            let (headers, body) = (&head.headers, axum::body::to_bytes(body, 25 << 20).await.unwrap());
+            let request = onceward_ingest::Request { is_get: false, query: "", headers, body, decoded: None };
+            let Ok(onceward_ingest::Received::Events(mut webhooks)) = source.receive(request, time) else {
+                panic!("refused")
+            };
+            let webhook = webhooks.remove(0);
             let receipt =
                 Receipt { outcome: Outcome::New, stream: webhook.stream.clone(), seq: 1, position: 1 };
             if let Some(inbox) = inbox {

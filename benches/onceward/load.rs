@@ -20,6 +20,8 @@ pub struct Request {
     own: Box<[u8]>,
     /// The end of the body, which requests share to save memory.
     tail: Bytes,
+    /// How its answer must begin.
+    pub expects: &'static [u8],
 }
 
 pub struct Run {
@@ -35,11 +37,11 @@ impl Request {
         let own = format!(
             "{line} HTTP/1.1\r\nhost: bench\r\ncontent-type: application/json\r\n{header}\r\ncontent-length: {length}\r\n\r\n{start}"
         );
-        Self { own: own.into_bytes().into(), tail }
+        Self { own: own.into_bytes().into(), tail, expects: b"HTTP/1.1 200" }
     }
 }
 
-/// Sends the requests until they or the time run out. Any answer but 200 ends the benchmark.
+/// Sends the requests until they or the time run out. An unexpected answer ends the benchmark.
 pub async fn send(address: SocketAddr, requests: &Rc<[Request]>, connections: usize, time: Duration) -> Run {
     let (next, started, mut senders) = (Rc::new(Cell::new(0)), Instant::now(), JoinSet::new());
     for _ in 0..connections {
@@ -53,7 +55,7 @@ pub async fn send(address: SocketAddr, requests: &Rc<[Request]>, connections: us
             {
                 socket.write_all_buf(&mut Buf::chain(&request.own[..], &request.tail[..])).await.unwrap();
                 let answer = read_message(&mut socket, &mut buffer).await.expect("the server hung up");
-                assert!(answer.starts_with(b"HTTP/1.1 200"), "{}", String::from_utf8_lossy(&answer));
+                assert!(answer.starts_with(request.expects), "{}", String::from_utf8_lossy(&answer));
                 let sent = std::mem::replace(&mut now, Instant::now());
                 latencies.push(now - sent);
             }

@@ -17,6 +17,7 @@ mod report;
 mod server;
 mod sink;
 mod textbook;
+mod upkeep;
 mod webhooks;
 mod workload;
 
@@ -72,5 +73,6 @@ fn main() {
         projections::run(&options).await;
         outbox::run(&options).await;
         console::run(&options).await;
+        upkeep::run(&options).await;
     });
 }

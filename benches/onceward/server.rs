@@ -18,7 +18,7 @@ pub const TOKEN: &str = "only-for-the-benchmark";
 pub struct Server {
     pub address: SocketAddr,
     process: Child,
-    _folder: TempDir,
+    folder: TempDir,
 }
 
 /// Under `target`, since the system's temporary folder may be in memory, where an fsync is free.
@@ -75,7 +75,7 @@ impl Server {
             }
         };
         tokio::spawn(async move { while let Ok(Some(_)) = lines.next_line().await {} });
-        Self { address, process, _folder: folder }
+        Self { address, process, folder }
     }
 
     /// Peak resident memory in MB, where the system tells it.
@@ -83,6 +83,10 @@ impl Server {
         let status = fs::read_to_string(format!("/proc/{}/status", self.process.id()?)).ok()?;
         let kilobytes: f64 = status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse().ok()?;
         Some(kilobytes / 1000.0)
+    }
+
+    pub fn disk_bytes(&self) -> u64 {
+        fs::read_dir(&self.folder).unwrap().map(|file| file.unwrap().metadata().unwrap().len()).sum()
     }
 
     /// Waits for the end, so that the next run has the machine to itself.

@@ -35,14 +35,23 @@ pub struct Check {
 impl Init {
     pub fn run(self) -> Result<()> {
         let (name, usual) = (self.file.display(), &self.scheme.conventions);
+        let more = match self.scheme.name {
+            "meta" => "verify_token = \"env:ONCEWARD_VERIFY_TOKEN\"  # for the handshake\n",
+            _ if self.scheme.signs_url() => {
+                "public_url = \"https://hooks.example.com/in/SOURCE\"  # exactly what the provider calls, since it signs that\n"
+            }
+            _ => "",
+        };
         let text = include_str!("onceward.template.toml")
             .replace("{scheme}", self.scheme.name)
+            .replace("{more}\n", more)
             .replace("{id}", &format!("{:?}", usual.id))
             .replace("{type}", &format!("{:?}", usual.kind))
             .replace("{stream}", &format!("{:?}", usual.stream));
         let lines = text
             .split_inclusive('\n')
-            .filter(|line| self.scheme.signs_time() || !line.starts_with("# tolerance"));
+            .filter(|line| self.scheme.signs_time() || !line.starts_with("# tolerance"))
+            .filter(|line| self.scheme.needs_secret() || !line.starts_with("secrets"));
         let written = File::create_new(&self.file)
             .and_then(|mut file| file.write_all(lines.collect::<String>().as_bytes()));
         written.map_err(|error| match error.kind() {

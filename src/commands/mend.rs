@@ -143,7 +143,10 @@ impl Release {
             )
         };
         let done = client
-            .call_and_print(request.json(&ReleaseOrder { skip_gap, deliver_aside, dismiss_aside }), show)
+            .call_and_print(
+                request.json(&ReleaseOrder { skip_gap, deliver_aside, dismiss_aside, seen: None }),
+                show,
+            )
             .await?;
         ensure!(
             done.affected > 0,
@@ -211,7 +214,7 @@ impl Streams {
             Method::POST,
             &["destinations", self.destination.as_deref().unwrap_or_default(), command],
         );
-        let request = request.json(&Mend { stream: self.stream.clone(), all: self.all });
+        let request = request.json(&Mend { stream: self.stream.clone(), all: self.all, seen: None });
         let Affected { affected } =
             client.call_and_print(request, |done: &Affected| say!("{}", tell(done.affected))).await?;
         ensure!(

@@ -10,6 +10,7 @@ pub mod replay;
 pub mod send;
 pub mod serve;
 pub mod status;
+pub mod stored;
 pub mod stuck;
 pub mod tail;
 

@@ -8,10 +8,11 @@ use std::{
 };
 
 use anyhow::{Result, anyhow, ensure};
+use clap::builder::PossibleValuesParser;
 use http::{HeaderMap, HeaderName, HeaderValue, header};
 use jiff::Timestamp;
-use onceward_config::{File, Table, parse_http_url};
-use onceward_signature::{Keys, Message, Scheme};
+use onceward_config::{File, Table, parse_http_url, without_byte_order_mark};
+use onceward_signature::{Description, Keys, Message, SCHEMES, Scheme};
 use uuid::Uuid;
 
 use crate::{
@@ -24,10 +25,16 @@ use crate::{
 pub struct Send {
     /// Where to send it, such as http://127.0.0.1:7420/in/github
     url: String,
-    /// The body, sent byte for byte; - is standard input
+    /// The body, sent byte for byte, but for a byte order mark; - is standard input
     file: PathBuf,
-    #[arg(long, value_parser = super::scheme_parser(), ignore_case = true)]
-    scheme: &'static Scheme,
+    #[arg(long, value_parser = PossibleValuesParser::new(SCHEMES.iter().map(|it| it.name).chain(["hmac"])), ignore_case = true)]
+    scheme: String,
+    /// For the scheme hmac: its description, as in the configuration, such as '{ header = "X-Signature" }'
+    #[arg(long, value_name = "TABLE", value_parser = description)]
+    hmac: Option<Description>,
+    /// For a scheme that signs the URL: the one to sign [default: URL]
+    #[arg(long, value_name = "URL")]
+    public_url: Option<String>,
     /// env:NAME, file:PATH, or the secret itself
     #[arg(long, default_value = "env:ONCEWARD_SECRET")]
     secret: String,
@@ -47,35 +54,55 @@ pub struct Send {
 
 impl Send {
     pub async fn run(self) -> Result<()> {
-        let url = parse_http_url(&self.url).map_err(Usage)?;
-        let secret = File::from_flags(&Table::new()).resolve(&self.secret).map_err(Usage)?;
-        let keys = Keys::for_signing(self.scheme, [secret]).map_err(|error| Usage(error.to_string()))?;
+        let (mut url, scheme) = (
+            parse_http_url(&self.url).map_err(Usage)?,
+            Scheme::chosen(&self.scheme, self.hmac.as_ref()).map_err(Usage)?,
+        );
+        let secret = scheme
+            .needs_secret()
+            .then(|| File::from_flags(&Table::new()).resolve(&self.secret))
+            .transpose()
+            .map_err(Usage)?;
+        let signed_url = match (&self.public_url, url.query()) {
+            (Some(public), Some(query)) => {
+                format!("{}?{query}", public.split('?').next().unwrap_or_default())
+            }
+            (public, _) => public.as_ref().unwrap_or(&self.url).clone(),
+        };
+        let keys =
+            Keys::for_signing(scheme, secret).map_err(|error| Usage(error.to_string()))?.at(&signed_url);
         for (flag, given, has_header) in [
-            ("id", self.id.is_some(), self.scheme.id_header().is_some()),
-            ("type", self.kind.is_some(), self.scheme.type_header().is_some()),
+            ("id", self.id.is_some(), scheme.id_header().is_some()),
+            ("type", self.kind.is_some(), scheme.type_header().is_some()),
         ] {
-            let name = self.scheme.name;
+            let name = scheme.name;
             ensure!(
                 !given || has_header,
                 Usage(format!("{name} has the {flag} in the body; put it in the file, and drop --{flag}"))
             );
         }
         ensure!(
-            self.timestamp.is_none() || self.scheme.signs_time(),
-            Usage(format!("{} signs no time; drop --timestamp", self.scheme.name))
+            self.timestamp.is_none() || scheme.signs_time(),
+            Usage(format!("{} signs no time; drop --timestamp", scheme.name))
         );
         let body = read(&self.file)
+            .map(without_byte_order_mark)
             .map_err(|error| Usage(format!("{} cannot be read: {error}", self.file.display())))?;
 
         let mut headers =
             self.header.iter().map(|line| parse_header(line)).collect::<Result<HeaderMap, _>>()?;
-        headers.entry(header::CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
-        let id = self.id.unwrap_or_else(|| Uuid::new_v4().to_string());
-        let timestamp = self.timestamp.unwrap_or_else(|| Timestamp::now().as_second());
-        keys.sign(
+        let (id, timestamp) = (
+            self.id.unwrap_or_else(|| Uuid::new_v4().to_string()),
+            self.timestamp.unwrap_or_else(|| Timestamp::now().as_second()),
+        );
+        let (kind, body) = scheme.dress(body, timestamp);
+        headers.entry(header::CONTENT_TYPE).or_insert(HeaderValue::from_static(kind));
+        if let Some(query) = keys.sign(
             &Message { id: &id, kind: self.kind.as_deref().unwrap_or_default(), timestamp, body: &body },
             &mut headers,
-        );
+        ) {
+            url.set_query(Some(&query));
+        }
 
         let origin = url.origin().ascii_serialization();
         let failed = |error| {
@@ -100,6 +127,11 @@ fn read(file: &Path) -> io::Result<Vec<u8>> {
     }
     let mut body = Vec::new();
     io::stdin().read_to_end(&mut body).map(|_| body)
+}
+
+fn description(text: &str) -> Result<Description, String> {
+    let table: Table = format!("hmac = {text}").parse().map_err(|_| "write a TOML table, with its braces")?;
+    table["hmac"].clone().try_into::<Description>().map_err(|error| error.message().into())
 }
 
 fn header_text(text: &str) -> Result<String, &'static str> {

@@ -31,6 +31,9 @@ pub struct Serve {
     /// Deliver to this handler, signed again with the same scheme and secret
     #[arg(long, value_name = "URL", requires = "scheme")]
     forward: Option<String>,
+    /// For a scheme that signs it: the URL that the provider calls
+    #[arg(long, value_name = "URL", requires = "scheme")]
+    public_url: Option<String>,
     /// Where a new handler starts, when the store already holds events
     #[arg(long, value_parser = ["beginning", "now"], requires = "forward")]
     start: Option<String>,
@@ -51,7 +54,12 @@ impl Serve {
                 if Path::new(DEFAULT_FILE).exists() {
                     tracing::warn!("{DEFAULT_FILE} is not read, because --scheme is given");
                 }
-                Origin::Flags { scheme: scheme.name.to_owned(), forward: self.forward, start: self.start }
+                Origin::Flags {
+                    scheme: scheme.name.to_owned(),
+                    forward: self.forward,
+                    start: self.start,
+                    public_url: self.public_url,
+                }
             }
             (None, config) => config.map_or(Origin::Default, Origin::File),
         };

@@ -12,7 +12,9 @@ fn column(page: &Value, name: &str) -> Value {
 async fn everything_but_ingest_and_health_needs_the_token() {
     let gateway = Gateway::start(SHOP).await;
     let get = |path| gateway.http.get(format!("{}{path}", gateway.url));
-    for path in ["/v1/events", "/v1/status", "/v1/append", "/v1/attempts?event_id=1", "/", "/unknown"] {
+    for path in
+        ["/v1/events", "/v1/status", "/v1/append", "/v1/attempts?event_id=1", "/v1/backup", "/unknown"]
+    {
         Answer::to(get(path)).await.problem(401, "unauthorized");
         Answer::to(get(path).bearer_auth("wrong")).await.problem(401, "unauthorized");
     }

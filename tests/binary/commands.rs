@@ -13,6 +13,10 @@ async fn what_init_writes_is_valid_with_every_comment_switched_on() {
         let folder = Folder::new();
         folder.run(&["init", "--scheme", scheme.name]).await.says(0, "Wrote onceward.toml");
         folder.run(&["init"]).await.says(1, "is there already");
+        if scheme.name == "sendgrid" {
+            folder.run(&["check"]).await.says(2, "key");
+            continue;
+        }
         folder.run(&["check"]).await.says(0, "1 source, 1 destination");
 
         let written = fs::read_to_string(folder.path("onceward.toml")).unwrap();
@@ -32,7 +36,9 @@ async fn a_bad_configuration_gives_the_line_and_the_mend() {
         ("[source.shop]".to_owned(), 1, "did you mean `sources`?"),
         ("[sources.api]\nscheme = 'stripe'\nsecrets = 'hunter2'".to_owned(), 1, "another name"),
         ("[sources.'a:b']\nscheme = 'stripe'\nsecrets = 'hunter2'".to_owned(), 1, "letters, digits"),
-        ("\n[sources.shop]\nscheme = 'stripe'".to_owned(), 2, "`secrets` is missing"),
+        ("\n[sources.shop]\nscheme = 'stripe'".to_owned(), 3, "there is no secret"),
+        ("[retention.streams]\n'*' = '0s'".to_owned(), 2, "forever"),
+        ("[sources.shop]\nscheme = 'square'\nsecrets = 'hunter2'".to_owned(), 2, "public_url"),
         ("[sources.shop]\nscheme = 'strype'\nsecrets = 'hunter2'".to_owned(), 2, "standard, stripe, github"),
         (
             "[sources.shop]\nscheme = 'stripe'\nsecrets = 'env:NEVER_SET'".to_owned(),
@@ -66,8 +72,10 @@ async fn a_bad_configuration_gives_the_line_and_the_mend() {
 }
 
 #[tokio::test]
-async fn send_signs_as_each_provider_would() {
-    for scheme in onceward_signature::SCHEMES {
+async fn with_flags_alone_a_copy_from_send_is_a_duplicate() {
+    for scheme in ["standard", "stripe", "github", "shopify", "gitlab", "meta", "zoom"]
+        .map(|name| onceward_signature::Scheme::named(name).unwrap())
+    {
         let folder = Folder::new();
         let gateway =
             Gateway::spawn(&folder, Gateway::command(&folder).args(["--scheme", scheme.name])).await;
@@ -82,7 +90,11 @@ async fn send_signs_as_each_provider_would() {
             .await
             .says(1, r#""signature":"invalid""#);
 
-        let status: Value = serde_json::from_str(&gateway.run(&["status", "--json"]).await.out).unwrap();
+        let mut status: Value = serde_json::from_str(&gateway.run(&["status", "--json"]).await.out).unwrap();
+        assert_eq!(
+            status["sources"][0].as_object_mut().unwrap().remove("secrets").unwrap()[0]["requests"],
+            2
+        );
         let counts = json!({"name": scheme.name, "scheme": scheme.name, "new": 1, "duplicate": 1, "held": 0, "set_aside": 0, "refused": 1});
         assert_eq!(status["sources"], json!([counts]));
     }

@@ -110,7 +110,11 @@ async fn the_openapi_document_describes_routes_that_exist_and_answers_as_they_ar
         let url = names.iter().fold(path.clone(), |url, (name, value)| url.replace(name, value));
         for method in methods.as_object().unwrap().keys() {
             let answer = if method == "get" { gateway.get(&url).await } else { gateway.post(&url, "").await };
-            assert!(answer.json["code"] != "not_found" && answer.status != 405, "{method} {url}");
+            // Only some schemes take a GET.
+            assert!(
+                answer.json["code"] != "not_found" && (answer.status != 405 || url == "/in/shop"),
+                "{method} {url}"
+            );
             operations += 1;
             answers.extend((!answer.json.is_null()).then(
                 || json!({"path": path, "method": method, "status": answer.status, "body": answer.json}),

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fs, path::PathBuf, process::Stdio};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use futures_util::{StreamExt, future::join_all, stream};
-use onceward_signature::Message;
+use onceward_signature::{Message, SCHEMES};
 use serde_json::{Value, json, value::RawValue};
 
 use crate::support::{Answer, Delivery, Folder, Gateway, Handler, Printed, SECRET, SHOP, destination, sign};
@@ -41,10 +41,12 @@ async fn sdk_verdicts(scheme: &str, secret: &str, deliveries: &[Delivery]) -> Ve
     let folder = Folder::new();
     folder.write("deliveries", deliveries.iter().map(line).collect::<String>());
     let input = Stdio::from(fs::File::open(folder.path("deliveries")).unwrap());
-    let printed = Printed::by(
-        tokio::process::Command::new("node").arg(checkout().join("tests/sdks/verify.mjs")).stdin(input),
-    )
-    .await;
+    let (program, script) = match scheme {
+        "slack" => (checkout().join(".venv/bin/python"), "tests/sdks/verify_slack.py"),
+        _ => ("node".into(), "tests/sdks/verify.mjs"),
+    };
+    let printed =
+        Printed::by(tokio::process::Command::new(program).arg(checkout().join(script)).stdin(input)).await;
     printed.says(0, "").out.lines().map(str::to_owned).collect()
 }
 
@@ -129,4 +131,98 @@ async fn sdks_accept_either_secret_of_a_rotation_and_no_other() {
             );
         }
     }
+}
+
+/// A fresh P-256 pair, as SendGrid shows one half and as OpenSSL writes the other.
+async fn ecdsa_keys() -> (String, String) {
+    let script = "const pair = crypto.generateKeyPairSync('ec', { namedCurve: 'P-256' });
+        const show = (key, type) => key.export({ type, format: 'der' }).toString('base64');
+        console.log(show(pair.publicKey, 'spki'), show(pair.privateKey, 'pkcs8'))";
+    let printed = Printed::by(tokio::process::Command::new("node").args(["-e", script])).await;
+    printed.out.trim().split_once(' ').map(|(public, private)| (public.into(), private.into())).unwrap()
+}
+
+#[tokio::test]
+async fn what_send_signs_in_each_scheme_is_taken_and_signed_again_for_a_handler() {
+    let (public, private) = ecdsa_keys().await;
+    for name in SCHEMES.iter().map(|it| it.name).filter(|&name| name != "none").chain(["hmac"]) {
+        let (checks, signs) = if name == "sendgrid" { (&*public, &*private) } else { (SECRET, SECRET) };
+        let (key, flag, value) = match name {
+            "twilio" | "square" => ("public_url", "--public-url", "'https://hooks.example.com/in/shop'"),
+            "hmac" => (
+                "hmac",
+                "--hmac",
+                "{ header = 'X-Sig', algorithm = 'sha512', signed = '{timestamp}|{body}', timestamp = 'header:X-Time' }",
+            ),
+            _ => ("# none", "--header", "a: b"),
+        };
+        let section = |secret| format!("scheme = '{name}'\nsecrets = '{secret}'\n{key} = {value}\n");
+        let source = format!(
+            "[sources.shop]\n{}{}\n",
+            section(checks),
+            if name == "meta" { "verify_token = 'a-token'" } else { "" }
+        );
+        let (second, handler) = (Gateway::start(&source).await, Handler::accepting().await);
+        let to = |destination, url: &str| {
+            format!("[destinations.{destination}]\nurl = '{url}'\nsources = 'shop'\n{}", section(signs))
+        };
+        let gateway = Gateway::start(
+            &[source, to("second", &format!("{}/in/shop", second.url)), to("app", &handler.url)].concat(),
+        )
+        .await;
+
+        let (body, events) = match name {
+            "sendgrid" => ("[{\"sg_event_id\":\"1\"},\r\n{\"sg_event_id\":\"2\"}]\r\n", 2),
+            "twilio" => ("MessageSid=SM1&Body=%D8%B3+1", 1),
+            _ => (r#"{"id":"1","event_id":"1"}"#, 1),
+        };
+        gateway.folder.write("event", body);
+        let url = format!("{}/in/shop", gateway.url);
+        let send = ["send", &url, "event", "--scheme", name, flag, value.trim_matches('\''), "--secret"];
+        gateway.run(&[&send[..], &[signs]].concat()).await.says(0, r#""outcome":"new""#);
+        let wrong = if name == "sendgrid" { ecdsa_keys().await.1 } else { "whsec_d3Jvbmc=".into() };
+        gateway.run(&[&send[..], &[&wrong]].concat()).await.says(1, "signature_invalid");
+        gateway.settled().await;
+        assert_eq!(second.whole_log().await.len(), events, "{name}");
+        if ["standard", "stripe", "github", "slack", "sendgrid"].contains(&name) {
+            assert_eq!(
+                sdk_verdicts(name, checks, &handler.received(events).await).await,
+                vec!["valid"; events],
+                "{name}"
+            );
+        }
+    }
+}
+
+#[tokio::test]
+async fn handshakes_are_answered_only_when_genuine_and_are_not_stored() {
+    let source = |name| format!("[sources.{name}]\nscheme = '{name}'\nsecrets = 'env:ONCEWARD_SECRET'\n");
+    let gateway =
+        Gateway::start(&(["slack", "zoom", "meta"].map(source).concat() + "verify_token = 'a-token'")).await;
+    for (name, body, reply) in [
+        ("slack", r#"{"type":"url_verification","challenge":"c1"}"#, "c1"),
+        ("zoom", r#"{"event":"endpoint.url_validation","payload":{"plainToken":"c1"}}"#, "encryptedToken"),
+    ] {
+        let message = Message {
+            id: "",
+            kind: "",
+            timestamp: jiff::Timestamp::now().as_second(),
+            body: body.as_bytes(),
+        };
+        assert!(
+            Answer::to(gateway.webhook(name, sign(name, SECRET, &message), body))
+                .await
+                .ok()
+                .to_string()
+                .contains(reply)
+        );
+        Answer::to(gateway.webhook(name, sign(name, "wrong", &message), body))
+            .await
+            .problem(401, "signature_invalid");
+    }
+    let ask = async |token| {
+        gateway.get(&format!("/in/meta?hub.mode=subscribe&hub.verify_token={token}&hub.challenge=77")).await
+    };
+    assert_eq!((ask("a-token").await.ok(), ask("other").await.status), (json!(77), 401));
+    assert!(gateway.whole_log().await.is_empty());
 }

@@ -60,3 +60,27 @@ async fn a_number_that_is_none_is_set_aside_and_terminal_needs_sequence() {
         .await
         .says(2, "`terminal` needs `sequence`");
 }
+
+#[tokio::test]
+async fn a_skip_that_names_what_it_saw_takes_nothing_else() {
+    let (handler, _) = Handler::dialled(422).await;
+    let gateway =
+        Gateway::start(&format!("{SHOP}sequence = '/n'\n{}", destination("app", &handler.url, "retry = []")))
+            .await;
+    for number in [1, 3, 5] {
+        send(&gateway, &format!("e{number}"), number).await;
+    }
+    let (gap, failure) =
+        (gateway.stuck("gap").await["seen"].take(), gateway.stuck("exhausted").await["seen"].take());
+    for affected in [1, 0] {
+        let release =
+            gateway.post("/v1/streams/shop:a/release", json!({"skip_gap": true, "seen": gap})).await.ok();
+        let skip = gateway
+            .post("/v1/destinations/app/skip", json!({"stream": "shop:a", "seen": failure}))
+            .await
+            .ok();
+        assert_eq!([&release["affected"], &skip["affected"]], [affected; 2]);
+        gateway.trace("e3", 2).await;
+    }
+    assert_eq!(gateway.list("/v1/stuck?stream=other", "stuck").await.len(), 0);
+}

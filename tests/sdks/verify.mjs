@@ -2,6 +2,7 @@
 
 import { createInterface } from "node:readline";
 import { verify as verifyGitHub } from "@octokit/webhooks-methods";
+import { EventWebhook } from "@sendgrid/eventwebhook";
 import { Webhook } from "standardwebhooks";
 import Stripe from "stripe";
 
@@ -10,6 +11,14 @@ const verifiers = {
   standard: (secret, headers, body) => new Webhook(secret).verify(body, headers),
   stripe: (secret, headers, body) =>
     Stripe.webhooks.constructEvent(body, headers["stripe-signature"], secret),
+  sendgrid: (secret, headers, body) => {
+    const [sdk, prefix] = [new EventWebhook(), "x-twilio-email-event-webhook"];
+    const key = sdk.convertPublicKeyToECDSA(secret);
+    if (!sdk.verifySignature(key, body, headers[`${prefix}-signature`], headers[`${prefix}-timestamp`])) {
+      throw new Error("the signature does not match");
+    }
+    if (JSON.parse(body).length !== 1) throw new Error("it is no batch of one");
+  },
   github: async (secret, headers, body) => {
     if (!(await verifyGitHub(secret, body.toString(), headers["x-hub-signature-256"]))) {
       throw new Error("the signature does not match");

@@ -52,6 +52,10 @@ export interface StreamEvent<Data = unknown> {
   data: Data;
   /** In place of `data`, for a webhook whose body is not JSON. */
   data_base64?: string;
+  /** An operator has erased its data, which is null. */
+  erased?: true;
+  /** For a CloudEvent, its other attributes. */
+  cloudevent?: Record<string, string>;
   /** Keep it with `seq`, to resume later. */
   epoch: string;
 }

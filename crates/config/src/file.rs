@@ -25,6 +25,13 @@ pub fn read_text(path: &Path) -> io::Result<String> {
     }
 }
 
+/// Text that Windows has saved, as plain UTF-8. Anything else stays byte for byte.
+pub fn without_byte_order_mark(bytes: Vec<u8>) -> Vec<u8> {
+    encoding_rs::Encoding::for_bom(&bytes)
+        .map(|_| encoding_rs::UTF_8.decode(&bytes).0.into_owned().into_bytes())
+        .unwrap_or(bytes)
+}
+
 #[derive(Debug)]
 pub struct File {
     /// Absent when the text was made from flags, so that its lines mean nothing to the user.
@@ -129,7 +136,9 @@ impl File {
         };
         match value.trim() {
             "" => Err(format!("{origin} is empty; put the value in it")),
-            value if value.contains('\n') => Err(format!("{origin} has several lines; keep only the value")),
+            value if value.contains('\n') && !value.starts_with("-----BEGIN ") => {
+                Err(format!("{origin} has several lines; keep only the value"))
+            }
             value => Ok(value.to_owned()),
         }
     }

@@ -7,11 +7,12 @@ mod error;
 mod file;
 mod list;
 mod secrets;
+mod signing;
 mod values;
 
 pub use breaker::BreakerConfig;
 pub use error::ConfigError;
-pub use file::{File, read_text};
+pub use file::{File, read_text, without_byte_order_mark};
 pub use list::List;
 pub use secrets::Secrets;
 pub use toml::{Spanned, Table, Value};

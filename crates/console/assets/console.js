@@ -8,7 +8,18 @@ let isPressing = false;
 function isInUse(region) {
   const selection = getSelection();
   const isSelected = !selection.isCollapsed && selection.containsNode(region, true);
-  return isPressing || isSelected || region.querySelector(":focus-visible, button:hover") !== null;
+  return isPressing || isSelected || region.querySelector("button:hover") !== null;
+}
+
+/** The keyboard stays on the same control. If that has gone, it must not land on another. */
+function replace(region, next) {
+  const focused = region.contains(document.activeElement) && document.activeElement;
+  const identity = (control) => control.ariaLabel ?? (control.form ?? control.cloneNode()).outerHTML;
+  const twin =
+    focused && [...next.querySelectorAll(focused.tagName)].find((it) => identity(it) === identity(focused));
+  region.replaceWith(next);
+  if (focused && !twin) next.tabIndex = -1;
+  if (focused) (twin ?? next).focus({ preventScroll: true });
 }
 
 function nameOrigin() {
@@ -28,7 +39,7 @@ async function refresh() {
       next.querySelector(`#${fold.id}`)?.toggleAttribute("open", fold.open);
     if (next.isEqualNode(region)) continue;
     const offsets = [...region.querySelectorAll(".scroll")].map((table) => table.scrollLeft);
-    region.replaceWith(next);
+    replace(region, next);
     for (const [index, table] of next.querySelectorAll(".scroll").entries())
       table.scrollLeft = offsets[index] ?? 0;
   }
@@ -56,6 +67,11 @@ for (const kind of ["pointerdown", "pointerup", "pointercancel"]) {
 addEventListener("submit", (event) => {
   const { warning } = event.target.dataset;
   if (warning && !confirm(warning)) event.preventDefault();
+});
+
+// A preview stands for the form as it was.
+document.querySelector("#replay .fields")?.addEventListener("input", () => {
+  for (const part of document.querySelectorAll("#replay .fields ~ *")) part.remove();
 });
 
 addEventListener("click", ({ target: button }) => {

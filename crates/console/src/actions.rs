@@ -42,7 +42,7 @@ async fn order(api: &Api, fields: &Fields) -> Result<String, Refusal> {
             (at("destinations", action), json!({"all": true}), "is trying its failed streams again")
         }
         "retry" | "skip" | "skip_gap" | "deliver_aside" | "dismiss_aside" => {
-            return each_stream(api, action, at("destinations", action), streams).await;
+            return each_stream(api, action, at("destinations", action), fields).await;
         }
         "replay" => {
             let replay: Replay = api.post(&at("destinations", action), replay_order(fields)?).await?;
@@ -80,18 +80,26 @@ async fn each_stream(
     api: &Api,
     action: &str,
     destination: String,
-    streams: &[String],
+    fields: &Fields,
 ) -> Result<String, Refusal> {
     let mut total = 0;
-    for stream in streams {
+    for (index, stream) in fields.all("stream").iter().enumerate() {
+        // The page may be old, and a loss must be the one that it showed.
+        let seen = fields.all("seen").get(index);
         let done: Affected = match action {
-            "retry" | "skip" => api.post(&destination, json!({"stream": stream})).await?,
-            _ => api.post(&format!("streams/{}/release", stream.encoded()), json!({action: true})).await?,
+            "retry" | "skip" => api.post(&destination, json!({"stream": stream, "seen": seen})).await?,
+            _ => {
+                api.post(
+                    &format!("streams/{}/release", stream.encoded()),
+                    json!({action: true, "seen": seen}),
+                )
+                .await?
+            }
         };
         total += done.affected;
     }
     Ok(match action {
-        _ if total == 0 => "That was not waiting any more.".into(),
+        _ if total == 0 => "That was no longer what waits, so nothing was done.".into(),
         "retry" => format!("Trying {} again.", total.of("stream")),
         "skip" => format!("Gave up {}.", total.of("event")),
         "dismiss_aside" => format!("Dismissed {}.", total.of("event")),

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use onceward_core::wire::Sample;
 
-use crate::text::{Count, span};
+use crate::text::Count;
 
 const WIDTH: f64 = 180.0;
 const HEIGHT: f64 = 48.0;
@@ -15,7 +15,6 @@ pub struct Chart {
     pub link: &'static str,
     pub latest: String,
     pub peak: String,
-    pub span: String,
     pub line: String,
     pub area: String,
 }
@@ -53,7 +52,6 @@ pub fn all(samples: &[Sample]) -> [Chart; 5] {
             link,
             latest: figure(samples.last().map_or(0.0, value)),
             peak: figure(peak),
-            span: span(seconds.round() as u64 * 1000),
             line,
             area,
         }

@@ -1,5 +1,7 @@
 //! Buttons, and which of them stand beside something that waits.
 
+use std::collections::BTreeSet;
+
 use onceward_core::wire::{Stuck, StuckKind};
 
 use crate::text::Count;
@@ -10,7 +12,9 @@ pub struct Button {
     pub label: String,
     pub fields: Vec<(&'static str, String)>,
     /// What is lost by it, to be agreed to first.
-    pub warning: Option<&'static str>,
+    pub warning: Option<String>,
+    /// Where to go afterwards, if not to the same page.
+    pub back: Option<String>,
 }
 
 impl Button {
@@ -19,6 +23,7 @@ impl Button {
             label: label.to_string(),
             fields: vec![("do", action.into()), ("name", name.into())],
             warning: None,
+            back: None,
         }
     }
 
@@ -27,13 +32,13 @@ impl Button {
         self
     }
 
-    pub fn warns(self, warning: &'static str) -> Self {
-        Self { warning: Some(warning), ..self }
+    pub fn warns(self, warning: impl ToString) -> Self {
+        Self { warning: Some(warning.to_string()), ..self }
     }
 }
 
-const SKIPPED: &str = "The event becomes a dead letter, and its stream goes on without it.";
-const GAP: &str = "The stream goes on without the missing events. If they come later, they are set aside.";
+const SKIPPED: &str = "the failing event becomes a dead letter, and the stream goes on without it.";
+const GAP: &str = "the stream goes on without the missing events. If they come later, they are set aside.";
 
 pub trait Remedies {
     /// Its state in words, and its tone.
@@ -58,7 +63,10 @@ impl Remedies for Stuck {
     }
 
     fn buttons(&self) -> Vec<Button> {
-        let button = |label, action| Button::new(label, action, &self.name).with("stream", &self.stream);
+        let button = |label, action| {
+            Button::new(label, action, &self.name).with("stream", &self.stream).with("seen", &self.seen)
+        };
+        let here = |loss| format!("In {}, {loss}", self.stream.as_deref().unwrap_or_default());
         match self.kind {
             StuckKind::Unattended => vec![],
             StuckKind::Paused => vec![button("Resume", "resume")],
@@ -83,57 +91,39 @@ impl Remedies for Stuck {
                     .warns("If its slot was lost, it goes on without the rows that have left the table."),
             ],
             StuckKind::Exhausted | StuckKind::Retrying => {
-                vec![button("Retry now", "retry"), button("Skip event", "skip").warns(SKIPPED)]
+                vec![button("Retry now", "retry"), button("Skip event", "skip").warns(here(SKIPPED))]
             }
-            StuckKind::Gap => vec![button("Skip gap", "skip_gap").warns(GAP)],
+            StuckKind::Gap => vec![button("Skip gap", "skip_gap").warns(here(GAP))],
             StuckKind::SetAside => vec![
                 button("Deliver aside", "deliver_aside"),
-                button("Dismiss", "dismiss_aside").warns("No destination will ever get these events."),
+                button("Dismiss", "dismiss_aside")
+                    .warns(here("no destination will ever get the events that are set aside.")),
             ],
         }
     }
 }
 
-/// For each destination or source at which several streams wait alike.
+/// For each destination or source at which several streams wait alike. No skip takes in a stream that is still being retried.
 pub fn in_bulk(rows: &[Stuck]) -> Vec<Button> {
-    let mut groups = std::collections::BTreeMap::<_, Vec<_>>::new();
-    for row in rows {
-        let kind = if row.kind == StuckKind::Exhausted { StuckKind::Retrying } else { row.kind };
-        groups.entry((&row.name, kind)).or_default().extend(&row.stream);
+    let mut buttons = Vec::new();
+    for name in BTreeSet::from_iter(rows.iter().map(|row| &row.name)) {
+        let of = |kind| Vec::from_iter(rows.iter().filter(|row| row.name == *name && row.kind == kind));
+        if of(StuckKind::Retrying).len() + of(StuckKind::Exhausted).len() > 1 {
+            buttons.push(Button::new(format!("Retry all at {name}"), "retry", name));
+        }
+        for (kind, action, verb, which, loss) in [
+            (StuckKind::Exhausted, "skip", "Skip", " out of retries", Some(SKIPPED)),
+            (StuckKind::Gap, "skip_gap", "Skip the gap", "", Some(GAP)),
+            (StuckKind::SetAside, "deliver_aside", "Deliver aside", "", None),
+        ] {
+            let rows = of(kind);
+            let streams = rows.len().of("stream");
+            let button = Button::new(format!("{verb} in these {streams}{which} at {name}"), action, name)
+                .with("stream", rows.iter().flat_map(|row| &row.stream))
+                .with("seen", rows.iter().flat_map(|row| &row.seen));
+            let warning = loss.map(|loss| format!("In each of {streams}, {loss}"));
+            buttons.extend((rows.len() > 1).then_some(Button { warning, ..button }));
+        }
     }
-    let buttons =
-        groups.into_iter().filter(|(_, streams)| streams.len() > 1).flat_map(|((name, kind), streams)| {
-            match kind {
-                StuckKind::Retrying => vec![
-                    Button::new(format!("Retry all at {name}"), "retry", name),
-                    // Only those that were seen, since a skip cannot be taken back.
-                    Button::new(
-                        format!("Skip in these {} at {name}", streams.len().of("stream")),
-                        "skip",
-                        name,
-                    )
-                    .with("stream", streams)
-                    .warns(SKIPPED),
-                ],
-                StuckKind::Gap => vec![
-                    Button::new(
-                        format!("Skip these {} at {name}", streams.len().of("gap")),
-                        "skip_gap",
-                        name,
-                    )
-                    .with("stream", streams)
-                    .warns(GAP),
-                ],
-                StuckKind::SetAside => vec![
-                    Button::new(
-                        format!("Deliver aside in these {} at {name}", streams.len().of("stream")),
-                        "deliver_aside",
-                        name,
-                    )
-                    .with("stream", streams),
-                ],
-                _ => vec![],
-            }
-        });
-    buttons.collect()
+    buttons
 }

@@ -121,4 +121,14 @@ mod tests {
         let laid_out = super::indented(r#"{"z":9007199254740993, "a":[ ],"s":"{\\\", \\"}"#);
         assert_eq!(laid_out, "{\n  \"z\": 9007199254740993,\n  \"a\": [],\n  \"s\": \"{\\\\\\\", \\\\\"\n}");
     }
+
+    #[test]
+    fn whatever_it_is_given_keeps_its_meaning() {
+        for bytes in onceward_testkit::mutations(br#"{"a":[1,{"b":"x\"y"}],"c":{}}"#) {
+            let (text, value) = (String::from_utf8_lossy(&bytes), |text: &str| {
+                serde_json::from_str::<serde_json::Value>(text).ok()
+            });
+            assert_eq!(value(&super::indented(&text)), value(&text));
+        }
+    }
 }

@@ -44,6 +44,34 @@ impl Content {
             body: body.into(),
         }
     }
+
+    /// Why its body and headers are gone, if they are.
+    pub fn absence(&self) -> Option<Absence> {
+        [Absence::Erased, Absence::Pruned].into_iter().find(|absence| self.headers.0 == absence.mark())
+    }
+
+    /// Its body, where it is read as JSON.
+    pub fn json(&self) -> &[u8] {
+        crate::append::without_byte_order_mark(&self.body)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Absence {
+    /// By an operator. Readers get the event without its data.
+    Erased,
+    /// By retention. Readers are refused.
+    Pruned,
+}
+
+impl Absence {
+    /// What stands in place of the headers. No real header has an empty name.
+    pub fn mark(self) -> &'static [u8] {
+        match self {
+            Self::Erased => b":erased",
+            Self::Pruned => b":pruned",
+        }
+    }
 }
 
 /// A verified webhook, on its way into the log.

@@ -17,7 +17,8 @@ pub mod wire;
 
 pub use duty::{Duty, assign};
 pub use event::{
-    API_SOURCE, Content, Event, KeptHeaders, Outcome, Page, Position, Receipt, Seq, StreamHead, Webhook,
+    API_SOURCE, Absence, Content, Event, KeptHeaders, Outcome, Page, Position, Receipt, Seq, StreamHead,
+    Webhook,
 };
 pub use filter::{Filter, Heading, Pattern, Selection};
 pub use retry::RetrySchedule;

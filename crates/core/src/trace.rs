@@ -96,6 +96,8 @@ pub enum Authenticity {
     Missing,
     Invalid,
     Stale,
+    /// The source has the scheme `none`.
+    Unchecked,
 }
 
 /// One line of an event's story, as `GET /v1/attempts` gives it.
@@ -160,4 +162,10 @@ impl TraceEntry {
             cause: None,
         }
     }
+}
+
+/// Cuts off what a handler answered, which may quote an event.
+pub fn drop_quote(cause: &mut String) {
+    let end = cause.find("status ").and_then(|start| Some(start + cause[start..].find(": ")?));
+    cause.truncate(end.unwrap_or(cause.len()));
 }

@@ -33,7 +33,11 @@ pub(crate) struct Link {
 }
 
 impl Amqp {
-    pub async fn publish(&self, event: &Event, Message { id, headers, body }: Message) -> Result<(), String> {
+    pub async fn publish(
+        &self,
+        event: &Event,
+        Message { id, headers, body, .. }: Message,
+    ) -> Result<(), String> {
         let key = self.routing_key.of(event);
         let short_key = ShortString::try_new(&*key)
             .map_err(|_| "its routing key is over 255 bytes; change `routing_key`")?;

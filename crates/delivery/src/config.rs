@@ -10,7 +10,7 @@ use onceward_core::{
     API_SOURCE, Filter, Pattern, RetrySchedule,
     scheduler::{Limits, OnExhausted, Policy},
 };
-use onceward_signature::{Keys, Scheme};
+use onceward_signature::{Description, Keys, Scheme};
 use serde::Deserialize;
 
 use crate::{Target, brokers::MAX_CHANNELS, message::Stamp, target::Transport};
@@ -31,6 +31,8 @@ pub struct DestinationConfig {
     pub(crate) sasl: Option<Text>,
     pub(crate) ca_file: Option<Text>,
     scheme: Option<Text>,
+    hmac: Option<Description>,
+    public_url: Option<Text>,
     types: Option<Spanned<List>>,
     #[serde(default)]
     headers: BTreeMap<String, Text>,
@@ -100,8 +102,9 @@ impl DestinationConfig {
     fn target(&self, timeout: Duration, file: &File) -> Result<Target, ConfigError> {
         let url = file.check(&self.url, |text| file.resolve(text))?;
         let scheme =
-            self.scheme.as_ref().map(|scheme| file.check(scheme, |name| Scheme::named(name))).transpose()?;
-        let scheme = scheme.unwrap_or(Scheme::STANDARD);
+            self.scheme.as_ref().map(|scheme| file.scheme(scheme, self.hmac.as_ref())).transpose()?;
+        let scheme = scheme
+            .map_or_else(|| file.check(&self.url, |_| Scheme::chosen("standard", self.hmac.as_ref())), Ok)?;
         let secrets =
             self.secrets.as_ref().map(|list| file.resolve_all(list)).transpose()?.unwrap_or_default();
         let keys = self
@@ -109,6 +112,10 @@ impl DestinationConfig {
             .as_ref()
             .map(|list| file.check(list, |_| Keys::for_signing(scheme, &secrets)))
             .transpose()?;
+        let keys = keys.or_else(|| Keys::new(scheme, &secrets).ok());
+        let signed_url =
+            file.public_url(self.public_url.as_ref(), scheme)?.unwrap_or_else(|| url.trim().into());
+        let keys = keys.map(|keys| keys.at(&signed_url));
         let mut headers = HeaderMap::new();
         for (name, value) in &self.headers {
             let (name, value) = file.check(value, |value| header(scheme, name, &file.resolve(value)?))?;

@@ -30,6 +30,10 @@ pub enum StartError {
     /// Neither default is safe: one would send old events to a handler, the other would leave them out.
     #[error("the destination {0} is new, and the log already holds events from its sources")]
     Undecided(Arc<str>),
+    #[error(
+        "the destination {0} cannot start at the beginning, since [retention] has pruned some of its events"
+    )]
+    Pruned(Arc<str>),
     #[error(transparent)]
     Store(#[from] StoreError),
 }
@@ -65,7 +69,9 @@ impl Fleet {
             if let Some(drain) = self.draining.remove(&destination.name) {
                 _ = drain.await;
             }
-            new.extend(first_place(store, destination).await?.map(|cursor| (&destination.name, cursor)));
+            new.extend(
+                first_place(&self.store, destination).await?.map(|cursor| (&destination.name, cursor)),
+            );
         }
         for (name, cursor) in new {
             store.begin_track(Track::live(name.clone()), cursor).await?;
@@ -113,7 +119,10 @@ impl Fleet {
 }
 
 /// `None` for a destination that has a place already.
-async fn first_place(store: &dyn Store, destination: &Destination) -> Result<Option<Position>, StartError> {
+async fn first_place(
+    store: &Arc<dyn Store>,
+    destination: &Destination,
+) -> Result<Option<Position>, StartError> {
     // In this order, since another node that starts now saves a place before it takes any event.
     let (head, sources) = (store.feed().head(), store.sources().await?);
     if store.load_progress(Track::live(destination.name.clone())).await?.is_some() {
@@ -122,7 +131,12 @@ async fn first_place(store: &dyn Store, destination: &Destination) -> Result<Opt
     let first = destination.policy.filter.sources.iter().filter_map(|source| sources.get(source)).min();
     match (first, destination.start) {
         (None, _) | (_, Some(Start::Now)) => Ok(Some(head)),
-        (Some(first), Some(Start::Beginning)) => Ok(Some(first - 1)),
+        (Some(first), Some(Start::Beginning)) => {
+            match store.clone().must_be_whole(destination.policy.filter.clone().into(), first - 1).await {
+                Err(StoreError::Pruned { .. }) => Err(StartError::Pruned(destination.name.clone())),
+                whole => Ok(whole.map(|()| Some(first - 1))?),
+            }
+        }
         (Some(_), None) => Err(StartError::Undecided(destination.name.clone())),
     }
 }

@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use onceward_core::{
+    Position,
     breaker::Breaker,
     wire::{DestinationStatus, Stuck, StuckKind, StuckList},
 };
@@ -16,6 +17,7 @@ use tokio::{
 use crate::{
     Tally,
     driver::{Command, Driver},
+    walk::Walk,
 };
 
 /// A change holds in memory even while the store cannot take it, so the answer does not wait for longer.
@@ -42,8 +44,8 @@ impl Handle {
 
     /// What waits: the first `limit`, held streams and older ones first.
     /// A stream's `backlog` is only a bound and its `event_id` is absent, since they take reads.
-    pub async fn stuck(&self, limit: usize) -> Result<StuckList, Stopped> {
-        self.ask(move |driver| stuck(driver, limit)).await
+    pub async fn stuck(&self, limit: usize, only: Option<String>) -> Result<StuckList, Stopped> {
+        self.ask(move |driver| stuck(driver, limit, only.as_deref())).await
     }
 
     /// When the oldest event was stored that is still to be delivered for the first time.
@@ -84,9 +86,27 @@ impl Handle {
         .await
     }
 
-    pub async fn skip(&self, only: Option<String>) -> Result<usize, Stopped> {
+    /// With `seen`, only the event that has that mark in the list of what is stuck.
+    pub async fn skip(&self, only: Option<String>, seen: Option<String>) -> Result<usize, Stopped> {
         self.change(move |driver, now| {
-            driver.walks().map(|walk| walk.scheduler.skip(now, only.as_deref())).sum()
+            let is_meant = |walk: &&mut Walk| {
+                let mut failing = walk.scheduler.failing();
+                seen.as_ref().is_none_or(|seen| {
+                    failing.any(|(stream, _, failure)| {
+                        only.as_deref() == Some(stream) && mark(failure.position, &walk.track.replay) == *seen
+                    })
+                })
+            };
+            driver.walks().filter(is_meant).map(|walk| walk.scheduler.skip(now, only.as_deref())).sum()
+        })
+        .await
+    }
+
+    /// Drops what handlers have answered from every cause that is in memory, and saves that.
+    pub async fn drop_quotes(&self) -> Result<(), Stopped> {
+        self.change(|driver, _| {
+            driver.shared.valve.breaker.drop_quotes();
+            driver.walks().for_each(|walk| walk.scheduler.drop_quotes());
         })
         .await
     }
@@ -146,7 +166,11 @@ fn status(Driver { live, shared, replays, journal, .. }: &mut Driver) -> Destina
     }
 }
 
-fn stuck(driver: &mut Driver, limit: usize) -> StuckList {
+fn mark(position: Position, replay: &Option<Arc<str>>) -> String {
+    format!("{position}{}", replay.as_deref().unwrap_or_default())
+}
+
+fn stuck(driver: &mut Driver, limit: usize, only: Option<&str>) -> StuckList {
     let DestinationStatus { name, lag, behind_failures, .. } = status(driver);
     let paused = driver.live.scheduler.paused().map(|pause| {
         let mend = format!("onceward resume --destination {name}");
@@ -171,6 +195,7 @@ fn stuck(driver: &mut Driver, limit: usize) -> StuckList {
     let walks = driver.walks().map(|walk| &*walk);
     let mut failing: Vec<_> =
         walks.flat_map(|walk| walk.scheduler.failing().map(|it| (it, &walk.track.replay))).collect();
+    failing.retain(|((stream, ..), _)| only.is_none_or(|only| only == &***stream));
     failing.sort_unstable_by_key(|((.., failure), _)| {
         (failure.retry_at.is_some(), failure.since, failure.position)
     });
@@ -188,6 +213,7 @@ fn stuck(driver: &mut Driver, limit: usize) -> StuckList {
             position: Some(failure.position),
             attempts: Some(failure.attempts),
             retry_at: failure.retry_at,
+            seen: Some(mark(failure.position, replay)),
             ..Stuck::whole(
                 kind,
                 &name,

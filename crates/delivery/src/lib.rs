@@ -3,6 +3,7 @@
 mod amqp;
 mod brokers;
 mod config;
+mod debts;
 mod driver;
 mod fleet;
 mod handle;
@@ -17,6 +18,7 @@ mod target;
 mod walk;
 
 pub use config::{Destination, DestinationConfig, KnownSource, Start};
+pub use debts::Debt;
 pub use fleet::{BREAKERS, Fleet, StartError};
 pub use handle::{Handle, Stopped};
 pub use journal::{DURATION_BOUNDS, Tally};

@@ -44,24 +44,29 @@ pub(crate) struct Message {
     pub id: String,
     pub headers: HeaderMap,
     pub body: Bytes,
+    /// In place of the URL's own, where the signature needs that.
+    pub query: Option<String>,
 }
 
 impl Stamp {
     pub(crate) fn message(&self, event: &Event, envelope: &Envelope, now: Timestamp) -> Message {
         let mut headers = HeaderMap::with_capacity(24);
-        let body = if event.is_appended() {
+        let is_erased = event.content.absence().is_some();
+        let body = if event.is_appended() || is_erased {
             headers.insert(header::CONTENT_TYPE, const { HeaderValue::from_static("application/json") });
+            headers.extend(is_erased.then(|| (name!("onceward-erased"), HeaderValue::from_static("true"))));
             let mut object = Vec::new();
             write_event(event, &mut object);
             Bytes::from(object)
         } else {
+            for (name, value) in event.content.headers.iter() {
+                if let (Ok(name), Ok(value)) = (HeaderName::from_bytes(name), HeaderValue::from_bytes(value))
+                {
+                    headers.append(name, value);
+                }
+            }
             event.content.body.clone()
         };
-        for (name, value) in event.content.headers.iter() {
-            if let (Ok(name), Ok(value)) = (HeaderName::from_bytes(name), HeaderValue::from_bytes(value)) {
-                headers.append(name, value);
-            }
-        }
         for (name, value) in &self.headers {
             headers.insert(name, value.clone());
         }
@@ -82,11 +87,12 @@ impl Stamp {
         headers.insert(name!("onceward-seq"), event.seq.into());
         headers.insert(name!("onceward-prev-seq"), envelope.previous_seq.into());
         headers.insert(name!("onceward-attempt"), envelope.attempt.into());
-        if let Some(keys) = &self.keys {
-            let (kind, timestamp) = (&escape(&event.content.kind), now.as_second());
+        let Some(keys) = &self.keys else { return Message { id, headers, body, query: None } };
+        let (kind, timestamp) = (&escape(&event.content.kind), now.as_second());
+        let body = keys.scheme().reshape(&body, timestamp).map_or(body, Bytes::from);
+        let query =
             keys.sign(&onceward_signature::Message { id: &id, kind, timestamp, body: &body }, &mut headers);
-        }
-        Message { id, headers, body }
+        Message { id, headers, body, query }
     }
 }
 

@@ -229,9 +229,10 @@ impl Handle {
             positions.as_ref().map_or(start, |positions| positions.first().map_or(last, |first| first - 1));
         let (since, until, stream) = (order.since, order.until, order.stream.clone());
         let selection = Selection { last, since, until, types: types.types, stream, positions, owed };
-        let filter = policy(&destination, Some(selection.clone().into())).filter;
+        let filter = Arc::new(policy(&destination, Some(selection.clone().into())).filter);
+        self.store.clone().must_be_whole(filter.clone(), after).await?;
         let Survey { events, types, first, last, .. } =
-            Survey::after(after).finish(store, filter.into(), u64::MAX).await?;
+            Survey::after(after).finish(store, filter, u64::MAX).await?;
 
         let ((first, first_time), (last, last_time)) = (first.unzip(), last.unzip());
         let (id, state) = match order.dry_run {
@@ -269,7 +270,16 @@ impl Handle {
     }
 }
 
-async fn dead_positions(store: &dyn Store, destination: &Arc<str>) -> Result<BTreeSet<Position>, StoreError> {
+pub(crate) async fn running_selections(
+    store: &dyn Store,
+) -> Result<Vec<(Position, Arc<Selection>)>, StoreError> {
+    Ok(NOTES.load(store).await?.into_values().filter_map(|note| note.plan).collect())
+}
+
+pub(crate) async fn dead_positions(
+    store: &dyn Store,
+    destination: &Arc<str>,
+) -> Result<BTreeSet<Position>, StoreError> {
     let mut positions = BTreeSet::new();
     loop {
         let page =

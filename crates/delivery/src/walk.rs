@@ -102,12 +102,17 @@ impl Walk {
         }
     }
 
-    fn start_send(&self, event: Arc<Event>, attempt: u32, shared: &mut Shared) {
+    fn start_send(&self, mut event: Arc<Event>, attempt: u32, shared: &mut Shared) {
         let (destination, replay) = (shared.destination.clone(), self.track.replay.clone());
         let has_gaps = event.seq > 1 && !self.filter.types.is_empty();
         let lookup = has_gaps.then(|| (shared.store.clone(), Arc::new(destination.policy.filter.clone())));
         let mut envelope = Envelope { previous_seq: event.seq - 1, attempt, replay, new_id: self.new_ids };
+        let may_be_erased =
+            (event.position <= shared.store.feed().blanked().through).then(|| shared.store.clone());
         shared.tasks.spawn(async move {
+            if let Some(store) = may_be_erased {
+                event = persist(|| store.read_at(vec![event.position])).await.remove(0);
+            }
             if let Some((store, filter)) = lookup {
                 envelope.previous_seq =
                     persist(|| store.previous_seq(event.stream.clone(), event.seq, filter.clone())).await;

@@ -2,7 +2,7 @@
 
 use onceward_config::{ConfigError, File, List, Spanned, Text};
 use onceward_core::Pattern;
-use onceward_signature::{DEFAULT_TOLERANCE, Keys, Scheme};
+use onceward_signature::{Description, Handshake, Keys};
 use serde::Deserialize;
 
 use crate::{Source, selector::Selectors};
@@ -11,7 +11,10 @@ use crate::{Source, selector::Selectors};
 #[serde(deny_unknown_fields)]
 pub struct SourceConfig {
     scheme: Text,
-    secrets: Spanned<List>,
+    hmac: Option<Description>,
+    secrets: Option<Spanned<List>>,
+    public_url: Option<Text>,
+    verify_token: Option<Text>,
     id: Option<Spanned<List>>,
     #[serde(rename = "type")]
     kind: Option<Spanned<List>>,
@@ -23,9 +26,29 @@ pub struct SourceConfig {
 
 impl SourceConfig {
     pub fn build(&self, name: &str, file: &File) -> Result<Source, ConfigError> {
-        let scheme = file.check(&self.scheme, |name| Scheme::named(name))?;
-        let secrets = file.resolve_all(&self.secrets)?;
-        let keys = file.check(&self.secrets, |_| Keys::new(scheme, secrets))?;
+        let scheme = file.scheme(&self.scheme, self.hmac.as_ref())?;
+        let secrets =
+            self.secrets.as_ref().map(|list| file.resolve_all(list)).transpose()?.unwrap_or_default();
+        let keys = Keys::new(scheme, secrets).map_err(|error| {
+            file.error(self.secrets.as_ref().map_or(self.scheme.span(), Spanned::span), error)
+        })?;
+        let keys = match file.public_url(self.public_url.as_ref(), scheme)? {
+            Some(url) => keys.at(&url),
+            None if scheme.signs_url() => {
+                let mend = format!(
+                    r#"add public_url = "https://YOUR-HOST/in/{name}", exactly as the provider has it (--public-url without a file)"#
+                );
+                return Err(file.error(
+                    self.scheme.span(),
+                    format!("{} signs the URL that it calls; {mend}", scheme.name),
+                ));
+            }
+            None => keys,
+        };
+        let verify_token = |text: &String| match scheme.handshake {
+            Some(Handshake::Meta) => file.resolve(text),
+            _ => Err("`verify_token` is for Meta's handshake; remove it".into()),
+        };
         if let Some(tolerance) = self.tolerance.as_ref().filter(|_| !scheme.signs_time()) {
             let message =
                 format!("{} signs no time, so `tolerance` would protect nothing; remove it", scheme.name);
@@ -46,7 +69,12 @@ impl SourceConfig {
         Ok(Source {
             name: name.into(),
             keys,
-            tolerance: file.duration(self.tolerance.as_ref(), DEFAULT_TOLERANCE)?,
+            verify_token: self
+                .verify_token
+                .as_ref()
+                .map(|text| file.check(text, verify_token))
+                .transpose()?,
+            tolerance: file.duration(self.tolerance.as_ref(), scheme.tolerance)?,
             id: choose(self.id.as_ref(), usual.id)?,
             kind: choose(self.kind.as_ref(), usual.kind)?,
             kind_refinement: choose(None, if self.kind.is_none() { usual.kind_refinement } else { &[] })?,

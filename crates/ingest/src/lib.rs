@@ -6,4 +6,4 @@ mod selector;
 mod source;
 
 pub use config::SourceConfig;
-pub use source::{Refused, Source};
+pub use source::{Received, Refused, Request, Source};

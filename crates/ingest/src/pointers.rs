@@ -167,4 +167,22 @@ mod tests {
         assert_eq!(find("/id", deep).as_deref(), Some("x"));
         assert_eq!(find("/id", b"{\"\xe9\":\"\xff\\ud800\",\"id\":\"x\"}").as_deref(), Some("x"));
     }
+
+    #[test]
+    fn on_damaged_input_it_agrees_with_a_whole_parse() {
+        for json in
+            onceward_testkit::mutations(r#"{"other":{"id":1},"a":[0,{"b":"é\n"}],"z":[[{}]]}"#.as_bytes())
+        {
+            let (found, whole) = (
+                find("/a/1/b", &json),
+                serde_json::from_slice::<serde_json::Value>(&json).unwrap_or_default(),
+            );
+            assert!(
+                whole
+                    .pointer("/a/1/b")
+                    .and_then(|it| it.as_str())
+                    .is_none_or(|text| found.as_deref() == Some(text))
+            );
+        }
+    }
 }

@@ -1,6 +1,5 @@
 //! An event as its provider would send it, or as a forger would.
 
-use base64::{Engine, engine::general_purpose::STANDARD};
 use http::{HeaderMap, HeaderValue, Method, header};
 use jiff::Timestamp;
 use onceward_signature::{BadKey, Keys, Message, Scheme};
@@ -24,10 +23,10 @@ pub struct Event {
 }
 
 impl Signer {
-    pub fn new(scheme: &'static Scheme, secret: &str) -> Result<Self, BadKey> {
-        let kind = if secret.starts_with("whsk_") { "whsk_" } else { "whsec_" };
-        let wrong = format!("{kind}{}", STANDARD.encode(b"a key that the consumer has not."));
-        Ok(Self { right: Keys::for_signing(scheme, [secret])?, wrong: Keys::for_signing(scheme, [wrong])? })
+    /// `url` is the one to sign, for a scheme that does.
+    pub fn new(scheme: &'static Scheme, secret: Option<&str>, url: &str) -> Result<Self, BadKey> {
+        let right = Keys::for_signing(scheme, secret)?.at(url);
+        Ok(Self { wrong: right.impostor(), right })
     }
 
     pub fn scheme(&self) -> &'static Scheme {
@@ -37,7 +36,10 @@ impl Signer {
     pub fn request(&self, url: &Url, event: Event, manner: Manner) -> Request {
         let Event { delivery, mut headers, body } = event;
         let body = if manner == Manner::Respaced { respace(&body) } else { body };
-        let mut signed = body.clone().into_bytes();
+        let timestamp =
+            Timestamp::now().as_second() - if manner == Manner::Stale { STALE_SECONDS } else { 0 };
+        let (kind, body) = self.scheme().dress(body.into_bytes(), timestamp);
+        let mut signed = body.clone();
         // The signature is of the other bytes, so the body that arrives has its full effect if it gets through.
         if let (Manner::Tampered, Some(byte)) =
             (manner, signed.iter_mut().rfind(|byte| byte.is_ascii_alphanumeric()))
@@ -46,15 +48,24 @@ impl Signer {
         } else if manner == Manner::Tampered {
             signed.push(b'1');
         }
-        let timestamp =
-            Timestamp::now().as_second() - if manner == Manner::Stale { STALE_SECONDS } else { 0 };
-        let keys = if manner == Manner::WrongKey { &self.wrong } else { &self.right };
-        headers.entry(header::CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
-        keys.sign(&Message { id: &delivery, kind: "", timestamp, body: &signed }, &mut headers);
+        // A token says nothing of the body, so there the nearest thing to tampering is a wrong one.
+        let keys =
+            if manner == Manner::WrongKey || (manner == Manner::Tampered && !self.scheme().signs_body()) {
+                &self.wrong
+            } else {
+                &self.right
+            };
+        headers.entry(header::CONTENT_TYPE).or_insert(HeaderValue::from_static(kind));
+        let mut url = url.clone();
+        if let Some(query) =
+            keys.sign(&Message { id: &delivery, kind: "", timestamp, body: &signed }, &mut headers)
+        {
+            url.set_query(Some(&query));
+        }
         if manner == Manner::Unsigned {
             self.scheme().signing_headers().for_each(|name| _ = headers.remove(name));
         }
-        Request { method: Method::POST, url: url.clone(), headers, body: body.into() }
+        Request { method: Method::POST, url, headers, body: body.into() }
     }
 
     /// The id that a consumer would deduplicate on, where the scheme has one.
@@ -120,13 +131,20 @@ mod tests {
     #[test]
     fn a_verifier_finds_each_request_to_be_what_the_report_calls_it() {
         use Manner::*;
-        for scheme in SCHEMES {
-            let signer = Signer::new(scheme, "whsec_c2VjcmV0").unwrap();
+        let private = rcgen::KeyPair::generate().unwrap().serialize_pem();
+        for scheme in SCHEMES.into_iter().filter(|scheme| scheme.needs_secret()) {
+            let signer = Signer::new(
+                scheme,
+                Some(if scheme.name == "sendgrid" { &private } else { "whsec_c2VjcmV0" }),
+                "http://127.0.0.1/",
+            )
+            .unwrap();
             for manner in [Plain, Respaced, Unsigned, WrongKey, Tampered, Stale] {
                 let event = Event { delivery: "one".into(), headers: HeaderMap::new(), body: BODY.into() };
-                let Request { headers, body, .. } =
+                let Request { headers, body, url, .. } =
                     signer.request(&"http://127.0.0.1/".parse().unwrap(), event, manner);
-                let found = match signer.right.verify(
+                let found = match signer.right.verify_with_query(
+                    url.query().unwrap_or_default(),
                     &headers,
                     &body,
                     Timestamp::now().as_second(),
@@ -141,7 +159,7 @@ mod tests {
                 assert_eq!(found, manner.into(), "{} {manner:?}", scheme.name);
                 assert_eq!(
                     headers.contains_key("x-hub-signature"),
-                    scheme.name == "github" && manner != Unsigned
+                    ["github", "meta"].contains(&scheme.name) && manner != Unsigned
                 );
             }
         }

@@ -60,6 +60,7 @@ mod tests {
         let insert = (&b"I\0\0\0\x01N\0\x02nt\0\0\0\x02hi"[..], Message::Insert(1, vec![None, Some(b"hi")]));
         for (bytes, message) in [relation, insert] {
             assert_eq!(parse(bytes), Some(message));
+            onceward_testkit::mutations(bytes).for_each(|damaged| _ = parse(&damaged));
             assert!((0..bytes.len()).all(|length| parse(&bytes[..length]).is_none()));
         }
     }

@@ -72,7 +72,8 @@ impl Definition {
 
 impl Step {
     pub fn takes(&self, event: &Event) -> bool {
-        self.types.iter().any(|pattern| pattern.matches(&event.content.kind))
+        event.content.absence().is_none()
+            && self.types.iter().any(|pattern| pattern.matches(&event.content.kind))
     }
 }
 
@@ -102,7 +103,7 @@ impl Field {
             Self::SchemaVersion => Bound::Number(content.schema_version.into()),
             Self::Data if content.body.is_empty() => Bound::Null,
             // What is not JSON then fails the first statement that reads it as JSON, and never passes for absent.
-            Self::Data => Bound::Text(String::from_utf8_lossy(&content.body)),
+            Self::Data => Bound::Text(String::from_utf8_lossy(content.json())),
         }
     }
 }

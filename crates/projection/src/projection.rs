@@ -116,6 +116,11 @@ impl Projection {
         self.settings.lock().clone()
     }
 
+    /// The events that its newest version takes.
+    pub fn filter(&self) -> onceward_core::Filter {
+        self.settings().definition.filter()
+    }
+
     pub(crate) fn is_run_here(&self) -> bool {
         self.store.attends(&Duty::Projection(&self.name))
     }

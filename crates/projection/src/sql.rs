@@ -122,4 +122,19 @@ mod tests {
             ("INSERT", &["id".to_owned(), "data".into()][..], "SELECT ?1 -- ;".into())
         );
     }
+
+    #[test]
+    fn damaged_sql_is_split_without_a_panic_or_an_invented_parameter() {
+        for bytes in onceward_testkit::mutations(
+            br"INSERT (:id, E'\'', $t$ x $t$) /* c */; CREATE TRIGGER t BEGIN SELECT 1; END -- e",
+        ) {
+            let sql = String::from_utf8_lossy(&bytes);
+            assert!(
+                split(&sql)
+                    .iter()
+                    .flat_map(|it| &it.parameters)
+                    .all(|name| sql.contains(&format!(":{name}")))
+            );
+        }
+    }
 }

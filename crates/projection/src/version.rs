@@ -14,7 +14,7 @@ use onceward_core::{
     Event, Filter, Page, Position,
     wire::{FailedEvent, ProjectionTrouble},
 };
-use onceward_store::{Cursor, Limit, Scope};
+use onceward_store::{Cursor, Limit, Scope, StoreError};
 use parking_lot::Mutex;
 use tokio::{sync::RwLock, time::sleep};
 
@@ -101,12 +101,15 @@ impl Version {
     /// Applies the next batch, and meanwhile reads the one after.
     pub async fn step(&self, projection: &Projection, ahead: &mut Ahead) -> Result<(), ProjectionTrouble> {
         let read = async |after| {
-            Cursor::new(projection.store.clone(), Scope::Log(self.filter.clone()), after).read(BATCH).await
+            Cursor::whole(projection.store.clone(), Scope::Log(self.filter.clone()), after).read(BATCH).await
         };
         let from = self.position();
         let page = match ahead.take().filter(|(after, _)| *after == from) {
             Some((_, page)) => page,
-            None => read(from).await.map_err(|error| trouble(&error.into(), None))?,
+            None => read(from).await.map_err(|error| ProjectionTrouble {
+                is_failure: matches!(error, StoreError::Pruned { .. }),
+                ..trouble(&error.into(), None)
+            })?,
         };
         let read_ahead = async { if page.more { read(page.next).await.ok() } else { None } };
         let (applied, next) = tokio::join!(self.apply(projection, from, &page), read_ahead);

@@ -17,7 +17,7 @@ fn inbox(name: &str) -> Inbox {
 
 #[test]
 fn only_a_genuine_request_gives_an_id_and_an_unsigned_header_cannot_change_it() {
-    for scheme in SCHEMES {
+    for scheme in ["standard", "stripe", "github", "shopify"].map(|name| Scheme::named(name).unwrap()) {
         let (inbox, body, mut headers) =
             (Inbox::new("a", scheme, [SECRET]).unwrap(), br#"{"id":"one"}"#, HeaderMap::new());
         let message = Message { id: "one", kind: "", timestamp: jiff::Timestamp::now().as_second(), body };

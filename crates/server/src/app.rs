@@ -28,6 +28,7 @@ use crate::{
     http::Budget,
     live::Broadcast,
     refusals::Refusals,
+    retention::{Pruning, Retention},
 };
 
 pub(crate) struct App {
@@ -42,6 +43,7 @@ pub(crate) struct App {
     pub refusals: Refusals,
     pub samples: Samples,
     pub orphans: Orphans,
+    pub pruning: Pruning,
     pub budget: Budget,
     pub stopping: CancellationToken,
 }
@@ -56,6 +58,7 @@ pub(crate) struct Live {
     pub outboxes: BTreeMap<Arc<str>, Arc<Outbox>>,
     pub alerts: Option<Arc<Alerts>>,
     pub tokens: Tokens,
+    pub retention: Retention,
     pub cors_origins: Vec<String>,
     /// Every source that is configured or has events. The API may not write to their streams.
     pub owners: BTreeSet<String>,

@@ -35,8 +35,9 @@ pub(crate) async fn search(app: &App, search: &ArrivalSearch) -> Result<Arrivals
     let latest_first = |entry: &TraceEntry| {
         std::cmp::Reverse((entry.time.as_millisecond(), entry.position, entry.result != TraceResult::New))
     };
+    let given = |text: &String| (!text.is_empty()).then(|| text.clone());
     if !id.is_empty() {
-        let mut arrivals = app.store.trace(id.clone()).await?;
+        let mut arrivals = app.store.trace(id.clone(), given(stream)).await?;
         arrivals.extend(app.refusals.list(Some(id)));
         arrivals.retain(|entry| entry.kind == TraceKind::Arrival && is_wanted(entry));
         arrivals.sort_by_key(latest_first);
@@ -44,7 +45,6 @@ pub(crate) async fn search(app: &App, search: &ArrivalSearch) -> Result<Arrivals
     }
 
     app.store.refresh().await?;
-    let given = |text: &String| (!text.is_empty()).then(|| text.clone());
     let mut events = match (fits(result, Some("new")), given(stream)) {
         (false, _) => Vec::new(),
         (true, Some(stream)) => app.store.stream_arrivals(stream.into(), below, PAGE).await?,
@@ -61,7 +61,7 @@ pub(crate) async fn search(app: &App, search: &ArrivalSearch) -> Result<Arrivals
     };
     let unseen = others
         .last()
-        .filter(|_| others.len() == looked_through && result == "duplicate")
+        .filter(|_| others.len() >= looked_through && result == "duplicate")
         .map(|last| last.time.as_millisecond());
     others.extend(app.refusals.list(None).into_iter().filter(|entry| entry.time < until));
     others.retain(is_wanted);
@@ -71,11 +71,10 @@ pub(crate) async fn search(app: &App, search: &ArrivalSearch) -> Result<Arrivals
     let end_of = |list: &[TraceEntry]| list.get(PAGE - 1).map(|last| last.time.as_millisecond());
     let end = end_of(&events).max(end_of(&others)).max(unseen);
     let is_in_page = |entry: &TraceEntry| end.is_none_or(|end| entry.time.as_millisecond() >= end);
+    let offset = |entry: &TraceEntry| if stream.is_empty() { entry.position } else { entry.seq };
+    let above_all = events.first().and_then(offset).map_or(1, |latest| latest + 1);
     events.truncate(events.iter().rposition(is_in_page).map_or(0, |last| last + 1));
-    let below = events
-        .last()
-        .and_then(|last| if stream.is_empty() { last.position } else { last.seq })
-        .unwrap_or(below);
+    let below = events.last().and_then(offset).unwrap_or(above_all);
     let mut arrivals =
         Vec::from_iter(events.into_iter().filter(is_wanted).chain(others.into_iter().filter(is_in_page)));
     arrivals.sort_by_key(latest_first);

@@ -20,6 +20,7 @@ use serde::Deserialize;
 use crate::{
     access::{Scope, TokenConfig, parse_origin},
     alerts::{AlertSettings, AlertsConfig},
+    retention::{Retention, RetentionConfig},
 };
 
 pub const DEFAULT_FILE: &str = "onceward.toml";
@@ -38,6 +39,7 @@ pub enum Origin {
         scheme: String,
         forward: Option<String>,
         start: Option<String>,
+        public_url: Option<String>,
     },
 }
 
@@ -68,6 +70,7 @@ pub struct Config {
     pub alerts: Option<AlertSettings>,
     pub projections: Vec<onceward_projection::Settings>,
     pub tokens: Vec<Scope>,
+    pub retention: Retention,
     pub cors_origins: Vec<String>,
     file: File,
     sections: Sections,
@@ -88,6 +91,8 @@ struct Sections {
     projections: BTreeMap<Spanned<String>, ProjectionConfig>,
     alerts: Option<AlertsConfig>,
     #[serde(default)]
+    retention: RetentionConfig,
+    #[serde(default)]
     tokens: BTreeMap<Spanned<String>, TokenConfig>,
     cors_origins: Option<Spanned<List>>,
 }
@@ -98,14 +103,22 @@ impl Origin {
             Self::File(path) => File::read(path),
             Self::Default if Path::new(DEFAULT_FILE).exists() => File::read(Path::new(DEFAULT_FILE)),
             Self::Default => Ok(File::from_flags(&Table::new())),
-            Self::Flags { scheme, forward, start } => {
+            Self::Flags { scheme, forward, start, public_url } => {
                 let section = |name: &str, pairs: &[(&str, Option<&str>)]| {
                     let pairs =
                         pairs.iter().filter_map(|(key, value)| Some((key.to_string(), (*value)?.into())));
                     Table::from_iter([(name.to_owned(), Table::from_iter(pairs).into())]).into()
                 };
-                let shared = [("scheme", Some(scheme.as_str())), ("secrets", Some("env:ONCEWARD_SECRET"))];
-                let mut table = Table::from_iter([("sources".to_owned(), section(scheme, &shared))]);
+                let shared = [
+                    ("scheme", Some(scheme.as_str())),
+                    ("secrets", (scheme != "none").then_some("env:ONCEWARD_SECRET")),
+                ];
+                let source = [
+                    ("public_url", public_url.as_deref()),
+                    ("verify_token", (scheme == "meta").then_some("env:ONCEWARD_VERIFY_TOKEN")),
+                ];
+                let mut table =
+                    Table::from_iter([("sources".to_owned(), section(scheme, &[shared, source].concat()))]);
                 if let Some(url) = forward {
                     let own =
                         [("url", Some(url.as_str())), ("sources", Some(scheme)), ("start", start.as_deref())];
@@ -210,6 +223,7 @@ impl Config {
             alerts,
             projections,
             tokens,
+            retention: sections.retention.build(&file)?,
             cors_origins,
             file,
             sections,

@@ -100,6 +100,7 @@ impl Gateway {
             tickets: Tickets::load(&*store).await?,
             broadcast: Broadcast::new(store.clone(), open_files),
             orphans: Default::default(),
+            pruning: Default::default(),
             started: Timestamp::now(),
             live: ArcSwap::from_pointee(Live { owners, ..Live::default() }),
             reload_error: Default::default(),
@@ -183,8 +184,13 @@ impl Gateway {
         let alerts = alerts.map_err(|cause| GatewayError::AlertSecret(secret_file, cause))?.map(Arc::new);
         let guards = self.guards.prepare(mem::take(&mut config.guards))?;
         let breakers = BREAKERS.load(&*self.app.store).await?;
+        let app = self.app.clone();
+        let _no_pruning = app.pruning.suspend().await;
         self.fleet.apply(mem::take(&mut config.destinations)).await.map_err(|error| match &error {
             StartError::Store(error) => GatewayError::Store(error.clone()),
+            StartError::Pruned(name) => config
+                .error_at_destination(name, format!(r#"{error}; set start = "now", and then send what is left with `onceward replay --since`"#))
+                .into(),
             StartError::Undecided(name) => {
                 let mend = match self.origin {
                     Origin::Flags { .. } => {
@@ -223,6 +229,7 @@ impl Gateway {
         let next = Live {
             tokens: before.tokens.succeed(config.tokens, &self.admin_token, &self.app.stopping),
             cors_origins: config.cors_origins,
+            retention: config.retention,
             destinations: self.fleet.handles(),
             guards: self.guards.handles(),
             projections: self.projections.handles(),

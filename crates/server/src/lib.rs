@@ -8,12 +8,14 @@ mod arrivals;
 mod breakers;
 mod config;
 mod duties;
+mod erasure;
 mod gateway;
 mod http;
 mod live;
 mod metrics;
 mod monitor;
 mod refusals;
+mod retention;
 mod stuck;
 pub mod token;
 

@@ -59,7 +59,7 @@ pub(crate) async fn render(app: &App) -> String {
         u8::from(app.reload_error.lock().is_none()),
     );
     page.add("subscriptions", "Live readers, over SSE and WebSocket.", &[], app.broadcast.subscriptions());
-    if let Ok((oldest, streams)) = app.store.withheld(1).await {
+    if let Ok((oldest, streams)) = app.store.withheld(onceward_store::WithheldQuery::first(1)).await {
         let age = oldest.first().map_or(0, |it| Timestamp::now().duration_since(it.since).as_secs());
         page.add("withheld_streams", "Streams with a gap, or with events set aside.", &[], streams);
         page.add(

@@ -66,10 +66,10 @@ impl Monitor {
         }
     }
 
-    /// The node that holds this duty tells of what belongs to no destination.
+    /// The node that holds this duty prunes, and tells of what belongs to no destination.
     async fn keep_house(&self) {
         loop {
-            self.app.store.lease(&Duty::Housekeeping).await.during(std::future::pending::<()>()).await;
+            self.app.store.lease(&Duty::Housekeeping).await.during(crate::retention::run(&self.app)).await;
         }
     }
 
@@ -180,7 +180,10 @@ impl Monitor {
                 Condition { text, data: json!({"name": "store", "free_bytes": free, "store_error": error}) },
             );
         }
-        let rows = stuck::list(app, 1, Reach::Node).await.map(|list| list.stuck).unwrap_or_default();
+        let rows = stuck::list(app, onceward_store::WithheldQuery::first(1), Reach::Node)
+            .await
+            .map(|list| list.stuck)
+            .unwrap_or_default();
         let mut waits: Vec<_> = rows.iter().map(|row| (row.name.clone(), row.since)).collect();
         for (name, destination) in &app.live.load_full().destinations {
             if app.store.attends(&Duty::Destination(name)) {

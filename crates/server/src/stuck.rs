@@ -6,7 +6,7 @@ use onceward_core::{
     sequence::{Reason, Withheld, missing},
     wire::{Stuck, StuckKind, StuckList},
 };
-use onceward_store::Limit;
+use onceward_store::{Limit, WithheldQuery};
 
 use crate::{
     app::App,
@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// What holds up a whole destination comes first, and each destination gives `limit` rows at most.
-pub(crate) async fn list(app: &App, limit: usize, reach: Reach) -> Result<StuckList, Problem> {
+pub(crate) async fn list(app: &App, query: WithheldQuery, reach: Reach) -> Result<StuckList, Problem> {
     let (live, mut stuck, mut unlisted) = (app.live.load_full(), Vec::new(), 0);
     if reach == Reach::Cluster || app.store.attends(&Duty::Housekeeping) {
         stuck.extend(app.orphans.stuck(&*app.store, |name| is_configured(app, name)).await?);
@@ -23,7 +23,7 @@ pub(crate) async fn list(app: &App, limit: usize, reach: Reach) -> Result<StuckL
         stuck.extend(left.into_iter().filter(|row| {
             live.outboxes.contains_key(&*row.name) || !is_done_elsewhere(app, Duty::Outbox(&row.name))
         }));
-        let (withheld, total) = app.store.withheld(limit).await?;
+        let (withheld, total) = app.store.withheld(query.clone()).await?;
         unlisted += total - withheld.len();
         stuck.extend(withheld.into_iter().map(of_withheld));
     }
@@ -36,7 +36,8 @@ pub(crate) async fn list(app: &App, limit: usize, reach: Reach) -> Result<StuckL
         );
     }
     let (lists, silent) =
-        duties::ask_each::<StuckList>(app, live.duties(), Request::Stuck(limit), reach).await;
+        duties::ask_each::<StuckList>(app, live.duties(), Request::Stuck(query.limit, query.stream), reach)
+            .await;
     for list in lists {
         unlisted += list.total - list.stuck.len();
         stuck.extend(list.stuck);
@@ -60,7 +61,17 @@ fn is_done_elsewhere(app: &App, duty: Duty) -> bool {
     nodes.into_iter().flatten().any(|node| !node.is_answering && node.duties.contains(&duty.to_string()))
 }
 
-fn of_withheld(Withheld { source, stream, events, since, first_id, reason }: Withheld) -> Stuck {
+/// What an operator agrees to lose: these numbers, or this many events.
+pub(crate) fn mark(withheld: &Withheld) -> String {
+    match withheld.reason {
+        Reason::Gap(first, last) => format!("{first}-{last}"),
+        Reason::SetAside(_) => withheld.events.to_string(),
+    }
+}
+
+fn of_withheld(withheld: Withheld) -> Stuck {
+    let (seen, Withheld { source, stream, events, since, first_id, reason }) =
+        (Some(mark(&withheld)), withheld);
     let (kind, cause, flag) = match reason {
         Reason::Gap(first, last) => (
             StuckKind::Gap,
@@ -74,6 +85,7 @@ fn of_withheld(Withheld { source, stream, events, since, first_id, reason }: Wit
     Stuck {
         stream: Some(stream),
         event_id: Some(first_id),
+        seen,
         ..Stuck::whole(kind, &source, since, events, cause, mend)
     }
 }

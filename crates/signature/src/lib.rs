@@ -14,12 +14,19 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod described;
+mod handshake;
 mod keys;
+mod providers;
 mod scheme;
 mod sign;
+mod twilio;
 mod verify;
 
+pub use described::Description;
+pub use handshake::answer_subscription;
 pub use keys::{BadKey, Keys};
-pub use scheme::{Conventions, SCHEMES, Scheme, UnknownScheme};
+pub use providers::SCHEMES;
+pub use scheme::{Conventions, Handshake, Scheme, UnknownScheme};
 pub use sign::Message;
 pub use verify::{DEFAULT_TOLERANCE, Refusal};

@@ -1,11 +1,23 @@
-//! The providers' rules, as data.
+//! What a scheme can say.
 
-use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
+use std::time::Duration;
+
+use base64::{
+    Engine,
+    engine::general_purpose::{STANDARD as BASE64, URL_SAFE_NO_PAD},
+};
+use serde::Deserialize;
+
+use crate::{SCHEMES, providers::STANDARD};
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Scheme {
     pub name: &'static str,
     pub conventions: Conventions,
+    /// How far a signed time may be from ours, unless the user says otherwise.
+    pub tolerance: Duration,
+    pub handshake: Option<Handshake>,
+    pub(crate) method: Method,
     pub(crate) key_format: KeyFormat,
     pub(crate) signed: &'static [Part],
     /// In each list of header names, the first that is present is read and the last is written.
@@ -33,13 +45,45 @@ pub struct Conventions {
     pub descriptive_headers: &'static [&'static str],
     /// The form field that holds the JSON when the body is a form.
     pub json_form_field: Option<&'static str>,
+    /// A body is an array, and each element an event.
+    pub comes_in_batches: bool,
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Handshake {
+    Slack,
+    Zoom,
+    Meta,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Method {
+    Hmac(Hash),
+    EcdsaP256,
+    /// The header is the secret itself.
+    Token,
+    Unchecked,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Hash {
+    Sha1,
+    #[default]
+    Sha256,
+    Sha512,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub(crate) enum KeyFormat {
     /// The secret's own bytes.
+    #[default]
     Text,
+    Hex,
+    Base64,
     /// Base64 after `whsec_` (optional), `whpk_` or `whsk_`.
+    #[serde(skip)]
     StandardWebhooks,
 }
 
@@ -48,6 +92,9 @@ pub(crate) enum Part {
     Id,
     Timestamp,
     Body,
+    Url,
+    /// Twilio's: a form's fields in order, or for another body nothing, since the URL then has its hash.
+    Fields,
     Text(&'static str),
 }
 
@@ -57,98 +104,26 @@ pub(crate) enum TimestampAt {
     Header(&'static [&'static str]),
     /// An entry of the signature header, with this prefix.
     Entry(&'static str),
+    /// A member of the body, in milliseconds. Its copy in a header is not signed.
+    Member {
+        name: &'static str,
+        copied_to: &'static str,
+    },
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub(crate) enum Encoding {
+    #[default]
     Hex,
     Base64,
+    Base64url,
+    #[serde(skip)]
+    Plain,
 }
 
-pub static SCHEMES: [&Scheme; 3] = [&STANDARD, &STRIPE, &GITHUB];
-
-static STANDARD: Scheme = Scheme {
-    name: "standard",
-    conventions: Conventions {
-        // In the order of `id_headers`, so that the id which counts is the one that was signed.
-        id: &["header:svix-id", "header:webhook-id"],
-        kind: &["/type"],
-        stream: &["/data/id"],
-        ..NO_CONVENTIONS
-    },
-    key_format: KeyFormat::StandardWebhooks,
-    signed: &[Part::Id, Part::Text("."), Part::Timestamp, Part::Text("."), Part::Body],
-    signature_headers: &["svix-signature", "webhook-signature"],
-    separator: Some(' '),
-    prefix: "v1,",
-    encoding: Encoding::Base64,
-    timestamp: TimestampAt::Header(&["svix-timestamp", "webhook-timestamp"]),
-    id_headers: &["svix-id", "webhook-id"],
-    ..BODY_HMAC
-};
-
-static STRIPE: Scheme = Scheme {
-    name: "stripe",
-    conventions: Conventions {
-        id: &["/id"],
-        kind: &["/type"],
-        stream: &["/data/object/id", "/related_object/id"],
-        ..NO_CONVENTIONS
-    },
-    signed: &[Part::Timestamp, Part::Text("."), Part::Body],
-    signature_headers: &["stripe-signature"],
-    separator: Some(','),
-    prefix: "v1=",
-    timestamp: TimestampAt::Entry("t="),
-    ..BODY_HMAC
-};
-
-static GITHUB: Scheme = Scheme {
-    name: "github",
-    conventions: Conventions {
-        id: &["header:x-github-delivery"],
-        kind: &["header:x-github-event"],
-        kind_refinement: &["/action"],
-        // Not the repository: one failing event would hold all of its others.
-        stream: &["/pull_request/id", "/issue/id"],
-        descriptive_headers: &["x-github-"],
-        json_form_field: Some("payload"),
-    },
-    signature_headers: &["x-hub-signature-256"],
-    prefix: "sha256=",
-    id_headers: &["x-github-delivery"],
-    type_header: Some("x-github-event"),
-    legacy_sha1: Some(("x-hub-signature", "sha1=")),
-    ..BODY_HMAC
-};
-
-const NO_CONVENTIONS: Conventions = Conventions {
-    id: &[],
-    kind: &[],
-    kind_refinement: &[],
-    stream: &[],
-    descriptive_headers: &[],
-    json_form_field: None,
-};
-
-/// HMAC-SHA256 of the body in hex, which most schemes start from.
-const BODY_HMAC: Scheme = Scheme {
-    name: "",
-    conventions: NO_CONVENTIONS,
-    key_format: KeyFormat::Text,
-    signed: &[Part::Body],
-    signature_headers: &[],
-    separator: None,
-    prefix: "",
-    encoding: Encoding::Hex,
-    timestamp: TimestampAt::Nowhere,
-    id_headers: &[],
-    type_header: None,
-    legacy_sha1: None,
-};
-
 #[derive(Debug, thiserror::Error)]
-#[error("there is no scheme {0:?}; use one of {names}", names = SCHEMES.map(|scheme| scheme.name).join(", "))]
+#[error("there is no scheme {0:?}; use one of {names}, or describe one as hmac", names = SCHEMES.map(|scheme| scheme.name).join(", "))]
 pub struct UnknownScheme(String);
 
 impl Scheme {
@@ -164,13 +139,25 @@ impl Scheme {
         self.timestamp != TimestampAt::Nowhere
     }
 
-    pub fn signature_header(&self) -> &'static str {
-        self.signature_headers[self.signature_headers.len() - 1]
+    pub fn signs_url(&self) -> bool {
+        self.signed.contains(&Part::Url)
+    }
+
+    pub fn signs_body(&self) -> bool {
+        !self.signed.is_empty()
+    }
+
+    pub fn needs_secret(&self) -> bool {
+        self.method != Method::Unchecked
+    }
+
+    pub fn signature_header(&self) -> Option<&'static str> {
+        self.signature_headers.last().copied()
     }
 
     /// Every header that signing puts a signature in.
     pub fn signing_headers(&self) -> impl Iterator<Item = &'static str> {
-        [self.signature_header()].into_iter().chain(self.legacy_sha1.map(|(header, _)| header))
+        self.signature_header().into_iter().chain(self.legacy_sha1.map(|(header, _)| header))
     }
 
     /// The header that carries an event's id, where the body does not.
@@ -185,40 +172,58 @@ impl Scheme {
 
     /// Whether signing sets this header, which must be in lower case.
     pub fn owns_header(&self, name: &str) -> bool {
-        self.signature_headers.contains(&name)
-            || self.id_headers.contains(&name)
-            || matches!(self.timestamp, TimestampAt::Header(names) if names.contains(&name))
+        self.id_headers.contains(&name) || self.is_part_of_signature(name)
+    }
+
+    /// Such a header is never kept or passed on.
+    pub fn is_part_of_signature(&self, name: &str) -> bool {
+        let is_time = match self.timestamp {
+            TimestampAt::Header(names) => names.contains(&name),
+            TimestampAt::Member { copied_to, .. } => copied_to == name,
+            _ => false,
+        };
+        is_time
+            || self.signature_headers.contains(&name)
             || self.legacy_sha1.is_some_and(|(header, _)| header == name)
     }
 
     /// The signed bytes, in pieces.
-    pub(crate) fn pieces<'a>(
-        &self,
-        id: &'a [u8],
-        timestamp: &'a str,
-        body: &'a [u8],
-    ) -> impl Iterator<Item = &'a [u8]> {
+    pub(crate) fn pieces<'a>(&self, facts: Facts<'a>) -> impl Iterator<Item = &'a [u8]> + use<'a> {
         self.signed.iter().map(move |part| match part {
-            Part::Id => id,
-            Part::Timestamp => timestamp.as_bytes(),
-            Part::Body => body,
+            Part::Id => facts.id,
+            Part::Timestamp => facts.timestamp.as_bytes(),
+            Part::Body | Part::Fields => facts.body,
+            Part::Url => facts.url.as_bytes(),
             Part::Text(text) => text.as_bytes(),
         })
     }
 }
 
+/// What a scheme may sign.
+#[derive(Clone, Copy)]
+pub(crate) struct Facts<'a> {
+    pub id: &'a [u8],
+    pub timestamp: &'a str,
+    pub url: &'a str,
+    pub body: &'a [u8],
+}
+
 impl Encoding {
-    pub(crate) fn encode(&self, bytes: &[u8]) -> String {
+    pub(crate) fn encode(self, bytes: &[u8]) -> String {
         match self {
             Self::Hex => hex::encode(bytes),
             Self::Base64 => BASE64.encode(bytes),
+            Self::Base64url => URL_SAFE_NO_PAD.encode(bytes),
+            Self::Plain => String::from_utf8_lossy(bytes).into(),
         }
     }
 
-    pub(crate) fn decode(&self, text: &str) -> Option<Vec<u8>> {
+    pub(crate) fn decode(self, text: &str) -> Option<Vec<u8>> {
         match self {
             Self::Hex => hex::decode(text).ok(),
             Self::Base64 => BASE64.decode(text).ok(),
+            Self::Base64url => URL_SAFE_NO_PAD.decode(text.trim_end_matches('=')).ok(),
+            Self::Plain => Some(text.into()),
         }
     }
 }

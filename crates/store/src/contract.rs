@@ -1,6 +1,6 @@
 //! What every store promises. One suite holds each of them to it.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use async_trait::async_trait;
 use jiff::Timestamp;
@@ -13,7 +13,7 @@ use onceward_core::{
 };
 
 use crate::{
-    Cluster, Feed, Kind, Lease, StoreError, Survey,
+    Cluster, Feed, Kind, Lease, Removal, StoreError, Summary, Survey, WithheldContent, WithheldKey,
     rules::{Done, Work},
 };
 
@@ -41,6 +41,20 @@ pub struct StreamQuery {
     /// Only names that one of these matches.
     pub visible: Vec<Pattern>,
     pub limit: usize,
+}
+
+#[derive(Debug, Clone)]
+pub struct WithheldQuery {
+    pub limit: usize,
+    pub stream: Option<String>,
+    /// Gaps that opened later are left out.
+    pub gaps_until: Option<Timestamp>,
+}
+
+impl WithheldQuery {
+    pub fn first(limit: usize) -> Self {
+        Self { limit, stream: None, gaps_until: None }
+    }
 }
 
 /// Where the events of an append stand, in the order of the request.
@@ -108,7 +122,7 @@ pub trait Store: Send + Sync + 'static {
     async fn commit(&self, work: Work) -> Result<Done, StoreError>;
 
     /// The oldest `limit`, and how many there are.
-    async fn withheld(&self, limit: usize) -> Result<(Vec<Withheld>, usize), StoreError>;
+    async fn withheld(&self, query: WithheldQuery) -> Result<(Vec<Withheld>, usize), StoreError>;
 
     /// Readers use a [`Cursor`](crate::Cursor), which tries memory first.
     async fn read_log(&self, after: Position, filter: Arc<Filter>, limit: Limit) -> Result<Page, StoreError>;
@@ -134,8 +148,8 @@ pub trait Store: Send + Sync + 'static {
     /// Each source that has events, with the position of its first.
     async fn sources(&self) -> Result<BTreeMap<String, Position>, StoreError>;
 
-    /// The arrivals and deliveries of every event with this id: event by event, each oldest first.
-    async fn trace(&self, event_id: String) -> Result<Vec<TraceEntry>, StoreError>;
+    /// The arrivals and deliveries of every event with this id, in one stream or in any: event by event, each oldest first.
+    async fn trace(&self, event_id: String, stream: Option<String>) -> Result<Vec<TraceEntry>, StoreError>;
 
     /// The first arrivals of those events at these positions that are of this kind, the latest first.
     async fn arrivals_at(&self, positions: Vec<Position>, kind: Kind) -> Result<Vec<TraceEntry>, StoreError>;
@@ -151,7 +165,7 @@ pub trait Store: Send + Sync + 'static {
         limit: usize,
     ) -> Result<Vec<TraceEntry>, StoreError>;
 
-    /// Later copies that came before `until`, the latest first.
+    /// Later copies that came before `until`, the latest first. It goes past `limit` to end a millisecond.
     async fn duplicates(&self, until: Timestamp, limit: usize) -> Result<Vec<TraceEntry>, StoreError>;
 
     /// What of a stream is not in the log.
@@ -193,6 +207,23 @@ pub trait Store: Send + Sync + 'static {
         change: NoteChange,
         lease: &Lease,
     ) -> Result<(), StoreError>;
+
+    /// The events in this stretch of the log that are not pruned, in order.
+    async fn unpruned(&self, after: Position, through: Position) -> Result<Vec<Summary>, StoreError>;
+
+    /// A few, in the order of their keys. There are no more once it gives none.
+    async fn withheld_after(&self, key: WithheldKey) -> Result<Vec<WithheldContent>, StoreError>;
+
+    async fn remove(&self, removal: Removal) -> Result<(), StoreError>;
+
+    /// Deletes some entries from before `until`, of events past `after`. Says how far it got, unless it is done.
+    async fn expire_trace(&self, after: Position, until: Timestamp) -> Result<Option<Position>, StoreError>;
+
+    /// Rewrites its files without what was removed, while writes wait. Or says what a person must do for that.
+    async fn scrub(&self) -> Result<Option<&'static str>, StoreError>;
+
+    /// Writes all of it, as of one moment, into an empty file. `false` if its database has tools of its own for that.
+    async fn copy_to(&self, file: PathBuf) -> Result<bool, StoreError>;
 
     /// Finishes the writes that were accepted, refuses later ones, and lets another server open the store.
     async fn close(&self);

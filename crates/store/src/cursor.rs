@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use onceward_core::{Filter, Page};
+use onceward_core::{Absence, Event, Filter, Page};
 
 use crate::{Limit, Store, StoreError};
 
@@ -18,24 +18,55 @@ pub struct Cursor {
     store: Arc<dyn Store>,
     scope: Scope,
     after: u64,
+    refuses_pruned: bool,
+}
+
+fn is_pruned(event: &Arc<Event>) -> bool {
+    event.content.absence() == Some(Absence::Pruned)
 }
 
 impl Cursor {
     pub fn new(store: Arc<dyn Store>, scope: Scope, after: u64) -> Self {
-        Self { store, scope, after }
+        Self { store, scope, after, refuses_pruned: false }
+    }
+
+    /// One that reads up to a pruned event, and there fails.
+    pub fn whole(store: Arc<dyn Store>, scope: Scope, after: u64) -> Self {
+        Self { refuses_pruned: true, ..Self::new(store, scope, after) }
     }
 
     /// Reads what is there now, which may be nothing.
     pub async fn read(&mut self, limit: Limit) -> Result<Page, StoreError> {
-        let page = match &self.scope {
+        let mut page = match &self.scope {
             Scope::Log(filter) => match self.store.feed().read(self.after, filter, limit) {
                 Some(page) => page,
                 None => self.store.read_log(self.after, filter.clone(), limit).await?,
             },
             Scope::Stream(stream) => self.store.read_stream(stream.clone(), self.after, limit).await?,
         };
+        if let Some(index) = page.events.iter().position(is_pruned).filter(|_| self.refuses_pruned) {
+            let event = &page.events[index];
+            let offset = if matches!(self.scope, Scope::Log(_)) { event.position } else { event.seq };
+            if index == 0 {
+                return Err(StoreError::Pruned { after: self.end_of_pruned(offset).await? });
+            }
+            page.events.truncate(index);
+            (page.next, page.more) = (offset - 1, true);
+        }
         self.after = page.next;
         Ok(page)
+    }
+
+    async fn end_of_pruned(&self, mut pruned: u64) -> Result<u64, StoreError> {
+        let Scope::Stream(stream) = &self.scope else { return self.store.pruned_through().await };
+        let mut kept = self.store.stream_head(stream.clone()).await?.map_or(0, |head| head.seq) + 1;
+        while pruned + 1 < kept {
+            let middle = pruned.midpoint(kept);
+            let page =
+                self.store.read_stream(stream.clone(), middle - 1, Limit { events: 1, bytes: 0 }).await?;
+            *if page.events.iter().any(is_pruned) { &mut pruned } else { &mut kept } = middle;
+        }
+        Ok(pruned)
     }
 
     /// Waits until the cursor can move, if only past filtered events. Dropping the future loses nothing.

@@ -17,10 +17,15 @@ pub enum StoreError {
         "the node that does the {0} has stopped answering; in a few seconds, see whether this took effect"
     )]
     Unanswered(String),
+    #[error("[retention] has pruned some of those events; what is left begins after {after}")]
+    Pruned {
+        /// A position, or for a stream a seq.
+        after: u64,
+    },
     #[error("another node has taken this work over")]
     Fenced,
     #[error(
-        "the store's database has been replaced, or has gone back in time; stop every node, and see `onceward restore`"
+        "the store's database has been replaced, or has gone back in time; stop every node, run `onceward restore`, and start them"
     )]
     Replaced,
 }

@@ -16,6 +16,14 @@ pub struct Feed {
     recent: RwLock<Recent>,
     /// So that a commit wakes the readers of its own streams, and not every reader.
     watched: Mutex<HashMap<Arc<str>, watch::Sender<()>>>,
+    blanked: Mutex<Blanked>,
+}
+
+/// Since the start. Whoever keeps events in memory learns from it that they may have lost their bodies.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Blanked {
+    pub times: u64,
+    pub through: Position,
 }
 
 /// Every event after `after`.
@@ -29,7 +37,12 @@ struct Recent {
 impl Feed {
     pub(crate) fn new(head: Position, max_bytes: usize) -> Self {
         let recent = Recent { after: head, events: VecDeque::new(), bytes: 0, max_bytes };
-        Self { head: watch::Sender::new(head), recent: RwLock::new(recent), watched: Mutex::default() }
+        Self {
+            head: watch::Sender::new(head),
+            recent: RwLock::new(recent),
+            watched: Mutex::default(),
+            blanked: Mutex::default(),
+        }
     }
 
     /// The last position in the log.
@@ -69,6 +82,21 @@ impl Feed {
         self.head.send_replace(head);
         drop(recent);
         self.watched.lock().values().for_each(|sender| sender.send_replace(()));
+    }
+
+    pub fn blanked(&self) -> Blanked {
+        *self.blanked.lock()
+    }
+
+    /// Some events up to this position have been erased or pruned.
+    pub(crate) fn forget(&self, through: Position) {
+        let mut recent = self.recent.write();
+        while let Some(oldest) = recent.events.pop_front_if(|event| event.position <= through) {
+            recent.bytes -= oldest.weight();
+            recent.after = oldest.position;
+        }
+        let mut blanked = self.blanked.lock();
+        *blanked = Blanked { times: blanked.times + 1, through: blanked.through.max(through) };
     }
 
     /// Whether anyone waits for a commit.

@@ -8,6 +8,8 @@ mod lease;
 mod migrate;
 mod notes;
 mod postgres;
+mod removal;
+mod restore;
 mod rules;
 mod search;
 mod sqlite;
@@ -17,7 +19,7 @@ mod summary;
 mod survey;
 mod writes;
 
-pub use contract::{Appended, Limit, Placed, Store, StreamQuery};
+pub use contract::{Appended, Limit, Placed, Store, StreamQuery, WithheldQuery};
 pub use cursor::{Cursor, Scope};
 pub use error::{OpenError, StopOnPanic, StoreError};
 pub use feed::Feed;
@@ -25,8 +27,11 @@ pub use lease::Lease;
 pub use migrate::{MigrateError, Stage, migrate};
 pub use notes::Notes;
 pub use postgres::{Call, Cluster, Postgres};
+pub use removal::{Removal, WithheldContent, WithheldKey};
+pub use restore::{RestoreError, Restored, restore_postgres, restore_sqlite};
 pub use search::Kind;
 pub use sqlite::Sqlite;
+pub use summary::Summary;
 pub use survey::Survey;
 
 /// For an epoch or a node.

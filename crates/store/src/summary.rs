@@ -8,7 +8,7 @@ use onceward_core::{
     trace::{Arrival, Authenticity, TraceEntry, TraceKind, TraceResult},
 };
 
-pub(crate) struct Summary {
+pub struct Summary {
     pub position: Position,
     pub source: Arc<str>,
     pub stream: Arc<str>,

@@ -72,7 +72,7 @@ impl dyn Store {
         Ok(Ok(Appended { outcome: Outcome::Duplicate, events }))
     }
 
-    /// It can take long, so it is done outside the commit, a page of stored bodies at a time. Events never change.
+    /// It can take long, so it is done outside the commit, a page of stored bodies at a time.
     async fn compare(
         &self,
         appends: &[StreamAppend],

@@ -1,12 +1,14 @@
 //! Real servers for the tests, each private and short-lived. `scripts/setup` installs them.
 
 mod certificate;
+mod mutations;
 mod nginx;
 mod pgbouncer;
 mod postgres;
 mod process;
 mod rabbitmq;
 
+pub use mutations::mutations;
 pub use nginx::Nginx;
 pub use pgbouncer::PgBouncer;
 pub use postgres::Postgres;

@@ -86,7 +86,7 @@ impl Traffic {
     async fn goes_on(&self, handler: &Handler) {
         let before = self.acknowledged.borrow().values().copied().max().unwrap_or(0);
         eventually("progress", async || {
-            let last = handler.received(1).await.pop()?;
+            let last = handler.last()?;
             self.acknowledged.borrow().get(last.id()).filter(|&&position| position > before + 30).map(drop)
         })
         .await;

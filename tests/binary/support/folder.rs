@@ -56,6 +56,7 @@ impl Folder {
             command.env_remove(inherited);
         }
         command.env("ONCEWARD_SECRET", SECRET).env("ONCEWARD_TOKEN", TOKEN).env("NO_COLOR", "1");
+        command.env("ONCEWARD_VERIFY_TOKEN", "a-token");
         command
     }
 

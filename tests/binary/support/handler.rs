@@ -107,6 +107,10 @@ impl Handler {
         in_time("deliveries", received.wait_for(|received| received.len() >= count)).await.unwrap().clone()
     }
 
+    pub fn last(&self) -> Option<Delivery> {
+        self.received.borrow().last().cloned()
+    }
+
     pub async fn ids(&self, count: usize) -> Vec<String> {
         self.received(count).await.iter().map(|delivery| delivery.id().to_owned()).collect()
     }

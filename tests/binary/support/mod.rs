@@ -44,6 +44,7 @@ pub async fn in_time<T>(what: &str, future: impl Future<Output = T>) -> T {
 /// For what another process does, and announces to nobody.
 pub async fn eventually<T>(what: &str, mut look: impl AsyncFnMut() -> Option<T>) -> T {
     let mut ticks = tokio::time::interval(Duration::from_millis(10));
+    ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     in_time(what, async {
         loop {
             ticks.tick().await;

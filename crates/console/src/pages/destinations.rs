@@ -86,7 +86,10 @@ pub async fn show(visit: Visit, Path(name): Path<String>, query: RawQuery) -> Re
             let replay: Replay = api
                 .post(&format!("{path}/replay"), ReplayOrder { dry_run: true, ..replay_order(&fields)? })
                 .await?;
-            let start = Button::new(format!("Send {} again", replay.events.of("event")), "replay", &name);
+            let ids = if replay.order.new_ids { ", with new ids" } else { "" };
+            let start =
+                Button::new(format!("Send {} again{ids}", replay.events.of("event")), "replay", &name);
+            let start = Button { back: Some(format!("/console/{path}")), ..start };
             Ok((
                 replay,
                 REPLAY_FIELDS.into_iter().fold(start, |button, field| button.with(field, fields.all(field))),

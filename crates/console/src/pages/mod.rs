@@ -140,7 +140,7 @@ impl Arrived for TraceEntry {
             Some(Authenticity::Missing) => ("Missing", "bad"),
             Some(Authenticity::Invalid) => ("Invalid", "bad"),
             Some(Authenticity::Stale) => ("Stale", "warn"),
-            None => ("None needed", "none"),
+            None | Some(Authenticity::Unchecked) => ("None needed", "none"),
         }
     }
 }

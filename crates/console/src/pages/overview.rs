@@ -1,7 +1,6 @@
 //! Is all well?
 
-use jiff::Timestamp;
-use onceward_core::wire::{Activity, Status, Stuck, StuckKind, StuckList};
+use onceward_core::wire::{Activity, Status, StuckKind, StuckList};
 
 use super::prelude::*;
 use crate::chart::{self, Chart};
@@ -40,19 +39,14 @@ pub async fn show(visit: Visit) -> Response {
     let page = async {
         let (status, stuck, activity) = tokio::join!(
             visit.api().get::<Status>("status"),
-            visit.api().get("stuck?limit=4"),
+            visit.api().get("stuck?limit=4&lasting=true"),
             visit.api().get::<Activity>("activity")
         );
         let status = status?;
         // This page must still say that the store is down.
-        let mut stuck = stuck.or_else(|refusal| {
+        let stuck = stuck.or_else(|refusal| {
             status.store_error.as_ref().map(|_| StuckList { stuck: Vec::new(), total: 0 }).ok_or(refusal)
         })?;
-        // A gap that young is ordinary disorder, and closes by itself.
-        let is_passing = |row: &mut Stuck| {
-            row.kind == StuckKind::Gap && Timestamp::now().duration_since(row.since).as_secs() < 3
-        };
-        stuck.total -= stuck.stuck.extract_if(.., is_passing).count();
         Ok(Page { visit: &visit, status, stuck, charts: chart::all(&activity?.samples) })
     };
     visit.show(page.await)

@@ -26,12 +26,21 @@ pub async fn show(visit: Visit, query: RawQuery) -> Response {
         let absences: Absences = api.get(&format!("streams/{stream}/absences")).await?;
         let head = match api.get(&format!("streams/{stream}")).await {
             Err(Refusal { status: StatusCode::NOT_FOUND, .. }) if !absences.withheld.is_empty() => None,
+            Err(Refusal { status: StatusCode::NOT_FOUND, .. }) => {
+                return Err(Refusal::new(
+                    StatusCode::NOT_FOUND,
+                    "no stream has that name; a webhook's begins with its source, as in shop:order_1",
+                ));
+            }
             head => Some(head?),
         };
         let found =
             api.get(&format!("arrivals?stream={stream}&result=new&before={}", before.encoded())).await?;
         let mut blockers = api.get::<StuckList>(&format!("stuck?stream={stream}")).await?.stuck;
-        blockers.retain(|row| row.stream.is_some());
+        // A pause or a breaker matters here if this stream is failing behind it.
+        let failing =
+            Vec::from_iter(blockers.iter().filter(|row| row.stream.is_some()).map(|row| row.name.clone()));
+        blockers.retain(|row| failing.contains(&row.name));
         Ok(Page { visit: &visit, name, is_latest: before.is_empty(), head, found, absences, blockers })
     };
     visit.show(page.await)

@@ -14,6 +14,6 @@ struct Page<'a> {
 }
 
 pub async fn show(visit: Visit) -> Response {
-    let list = visit.api().get::<StuckList>("stuck?limit=100").await;
+    let list = visit.api().get::<StuckList>("stuck?limit=100&lasting=true").await;
     visit.show(list.map(|list| Page { visit: &visit, bulk: in_bulk(&list.stuck), list }))
 }

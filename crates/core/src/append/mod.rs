@@ -1,13 +1,18 @@
 //! Appends from an application: what a request may say, and whether the log takes it.
 
 mod canonical;
+mod cloudevents;
 mod request;
 
 use std::sync::Arc;
 
 use foldhash::HashSet;
 
-pub use request::{InvalidAppend, MAX_BATCH_EVENTS, multi_schema, parse_multi, parse_single, single_schema};
+pub use cloudevents::parse_cloudevents;
+pub(crate) use request::without_byte_order_mark;
+pub use request::{
+    Bounded, InvalidAppend, MAX_BATCH_EVENTS, multi_schema, parse_multi, parse_single, single_schema,
+};
 
 use crate::{API_SOURCE, Content, Position, Seq, StreamHead};
 
@@ -127,10 +132,18 @@ fn check_head(append: &StreamAppend, head: Option<&StreamHead>) -> Result<(), Re
     }
 }
 
-/// A client that retries may serialise again, so spacing and the order of keys do not count.
+/// A client that retries may serialise again, so spacing and the order of keys do not count. `other` is the stored one.
 pub fn says_the_same(one: &Content, other: &Content) -> bool {
     let marks = |content: &Content| (content.schema_version, content.terminal, content.snapshot);
-    one.kind == other.kind
-        && marks(one) == marks(other)
+    // A CloudEvent's id is unique only within its own source.
+    let origin = |content: &Content| {
+        content.headers.iter().find(|(name, _)| *name == b"ce-source").map(|(_, value)| value.to_vec())
+    };
+    let is_alike = one.kind == other.kind && marks(one) == marks(other);
+    if other.absence().is_some() {
+        return is_alike;
+    }
+    is_alike
+        && origin(one) == origin(other)
         && (one.body == other.body || canonical::form(&one.body) == canonical::form(&other.body))
 }

@@ -103,7 +103,7 @@ pub fn parse_multi(body: &[u8]) -> Result<Vec<StreamAppend>, InvalidAppend> {
     finish(parts)
 }
 
-fn without_byte_order_mark(body: &[u8]) -> &[u8] {
+pub(crate) fn without_byte_order_mark(body: &[u8]) -> &[u8] {
     body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)
 }
 
@@ -155,9 +155,9 @@ impl Draft<'_> {
     }
 }
 
-fn check_name(what: &str, name: &str) -> Result<(), String> {
+pub(super) fn check_name(what: &str, name: &str) -> Result<(), String> {
     match name.len() {
-        0 => Err(format!("{what} is empty")),
+        0 => Err(format!("{what} is empty or absent")),
         length if length > MAX_NAME_BYTES => {
             Err(format!("{what} has {length} bytes; the limit is {MAX_NAME_BYTES}"))
         }
@@ -200,7 +200,7 @@ fn too_many() -> String {
 }
 
 /// An array that is refused as soon as it passes the batch limit, before it has cost memory.
-struct Bounded<T>(Vec<T>);
+pub struct Bounded<T>(pub Vec<T>);
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Bounded<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {

@@ -36,6 +36,13 @@ pub struct Change {
 }
 
 impl History {
+    pub fn drop_quotes(&mut self) {
+        self.changes
+            .iter_mut()
+            .chain(&mut self.outage)
+            .for_each(|change| crate::trace::drop_quote(&mut change.cause));
+    }
+
     pub(super) fn record(&mut self, time: Timestamp, state: State, cause: String) {
         let (number, from) =
             self.changes.back().map_or((1, State::Closed), |last| (last.number + 1, last.state));

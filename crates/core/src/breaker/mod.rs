@@ -226,6 +226,10 @@ impl Breaker {
         true
     }
 
+    pub fn drop_quotes(&mut self) {
+        self.history.drop_quotes();
+    }
+
     fn count_failure(&mut self, now: Timestamp, cause: &str) {
         let Policy { consecutive, failures, ratio, window, .. } = self.policy;
         self.in_a_row += 1;

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use jiff::Timestamp;
 
 use super::{Failure, Lane, Pause, Scheduler};
-use crate::{Position, Seq};
+use crate::{Position, Seq, trace::drop_quote};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Counts {
@@ -107,6 +107,20 @@ impl Scheduler {
             }
         }
         streams.len()
+    }
+
+    /// See [`drop_quote`].
+    pub fn drop_quotes(&mut self) {
+        for (stream, lane) in &mut self.lanes {
+            if let Some(failure) = lane.backlog.as_mut().and_then(|backlog| backlog.failure.as_mut()) {
+                drop_quote(&mut failure.cause);
+                self.unsaved.rows.insert(stream.clone());
+            }
+        }
+        if let Some(pause) = &mut self.paused {
+            drop_quote(&mut pause.cause);
+            self.unsaved.place_changed = true;
+        }
     }
 
     /// Puts failing lanes that were woken, and still wait for their turn, back to rest.

@@ -1,5 +1,7 @@
 //! The event object.
 
+use std::collections::BTreeMap;
+
 use base64::{Engine, engine::general_purpose::STANDARD};
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -43,9 +45,21 @@ pub fn write_event(event: &Event, out: &mut Vec<u8>) {
     serde_json::to_writer(&mut *out, &envelope).expect("an envelope serialises into memory");
     // Reopening the object spares an appended event's data, which is known to be JSON, a second parse.
     out.pop();
-    if event.is_appended() || serde_json::from_slice::<&RawValue>(&content.body).is_ok() {
+    let has_attributes = !content.headers.0.is_empty();
+    if content.absence().is_some() {
+        return out.extend_from_slice(br#","data":null,"erased":true}"#);
+    } else if event.is_appended() && has_attributes {
+        let text = |bytes| str::from_utf8(bytes).unwrap_or_default();
+        let attributes = BTreeMap::from_iter(
+            content.headers.iter().map(|(name, value)| (text(name).trim_start_matches("ce-"), text(value))),
+        );
+        out.extend_from_slice(br#","cloudevent":"#);
+        serde_json::to_writer(&mut *out, &attributes).expect("text serialises into memory");
+    }
+    if (event.is_appended() && !has_attributes) || serde_json::from_slice::<&RawValue>(content.json()).is_ok()
+    {
         out.extend_from_slice(br#","data":"#);
-        out.extend_from_slice(&content.body);
+        out.extend_from_slice(content.json());
     } else {
         out.extend_from_slice(br#","data_base64":""#);
         out.extend_from_slice(STANDARD.encode(&content.body).as_bytes());
@@ -80,6 +94,11 @@ pub struct ReadEvent {
     pub snapshot: bool,
     pub data: Option<Box<RawValue>>,
     pub data_base64: Option<String>,
+    /// Its data is gone, and is null.
+    #[serde(default)]
+    pub erased: bool,
+    /// For a CloudEvent, its other attributes.
+    pub cloudevent: Option<BTreeMap<String, String>>,
 }
 
 impl ReadEvent {

@@ -1,6 +1,7 @@
 //! The JSON that the server and its clients exchange.
 
 mod breakers;
+mod erasure;
 mod event;
 mod inspection;
 mod operations;
@@ -11,6 +12,7 @@ mod streams;
 use std::borrow::Cow;
 
 pub use breakers::{BreakerKind, BreakerStatus, Breakers, CloseBreaker};
+pub use erasure::{EraseOrder, Erasure};
 pub use event::{ReadEvent, ReadPage, write_event, write_event_line};
 pub use inspection::{Absences, Activity, ArrivalSearch, Arrivals, Sample, SkippedGap, Story, WithheldEvent};
 pub use operations::{

@@ -149,6 +149,8 @@ pub struct Stuck {
     pub event_id: Option<String>,
     pub position: Option<Position>,
     pub attempts: Option<u32>,
+    /// Changes when something else waits in its place. A skip or a release can be made to depend on it.
+    pub seen: Option<String>,
     #[schemars(with = "Time")]
     pub since: Timestamp,
     #[schemars(with = "Option<Time>")]
@@ -186,6 +188,7 @@ impl Stuck {
     ) -> Self {
         let (replay, stream, seq, event_id, position, attempts, retry_at) = Default::default();
         Self {
+            seen: None,
             kind,
             name: name.into(),
             destination: (!matches!(
@@ -226,6 +229,9 @@ pub struct Mend {
     pub stream: Option<String>,
     #[serde(default)]
     pub all: bool,
+    /// For a skip: a stuck row's `seen`. Nothing is done unless that is still what waits.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seen: Option<String>,
 }
 
 /// How many streams or destinations a command changed.

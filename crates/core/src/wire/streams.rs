@@ -40,10 +40,13 @@ pub struct Ticket {
 }
 
 /// Exactly one must be true.
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct ReleaseOrder {
     pub skip_gap: bool,
     pub deliver_aside: bool,
     pub dismiss_aside: bool,
+    /// A stuck row's `seen`. Nothing is done unless that is still what waits.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seen: Option<String>,
 }

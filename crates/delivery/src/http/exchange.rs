@@ -21,7 +21,7 @@ impl Http {
     pub async fn post(
         &self,
         target: &Target,
-        Message { mut headers, body, .. }: Message,
+        Message { mut headers, body, query, .. }: Message,
         deadline: Instant,
     ) -> (Option<u16>, Reply) {
         headers.entry(header::USER_AGENT).or_insert(const { HeaderValue::from_static(USER_AGENT) });
@@ -31,11 +31,13 @@ impl Http {
             .stamp
             .keys
             .as_ref()
-            .and_then(|keys| headers.get(keys.scheme().signature_header()))
+            .and_then(|keys| headers.get(keys.scheme().signature_header()?))
             .cloned();
+        let uri = query
+            .and_then(|query| format!("{}?{query}", self.uri.to_string().split('?').next()?).parse().ok());
         let mut request = Request::new(Full::new(body));
         (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
-            (Method::POST, self.uri.clone(), headers);
+            (Method::POST, uri.unwrap_or_else(|| self.uri.clone()), headers);
         let failed = |cause| (None, Reply::Failed { cause, retry_after: None });
         let (head, body) = match timeout_at(deadline, self.client.request(request)).await {
             Ok(Ok(response)) => response.into_parts(),

@@ -152,7 +152,7 @@ impl Stage {
             headers: HeaderMap::new(),
             body: serde_json::to_string(&event)?,
         };
-        let request = Signer::new(Scheme::STANDARD, key.secret())?.request(url, outgoing, manner);
+        let request = Signer::new(Scheme::STANDARD, Some(key.secret()), "")?.request(url, outgoing, manner);
         let sender = Sender::new(Secrets::default(), false)?;
         // The sender's patience ends when the handler has stalled, so that no clock decides what the report says.
         let reply = tokio::select! {

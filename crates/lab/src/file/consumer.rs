@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use onceward_config::{ConfigError, Text};
-use onceward_signature::Scheme;
+use onceward_signature::Description;
 use reqwest::Url;
 use serde::Deserialize;
 
@@ -17,7 +17,9 @@ const MIN_DEADLINE: Duration = Duration::from_secs(3);
 pub struct Section {
     url: Text,
     scheme: Text,
-    secret: Text,
+    hmac: Option<Description>,
+    secret: Option<Text>,
+    public_url: Option<Text>,
     start: Option<String>,
     kill: Option<String>,
     ready: Option<Text>,
@@ -47,16 +49,26 @@ pub struct ConsumerSettings {
 impl Section {
     pub(super) fn read(&self, reader: &mut Reader) -> Result<ConsumerSettings, ConfigError> {
         let file = reader.file;
-        let scheme = file.check(&self.scheme, |name| Scheme::named(name))?;
-        let secret = file.check(&self.secret, |text| file.resolve(text))?;
-        reader.secrets.add(&secret);
-        reader.secrets.add(secret.strip_prefix("whsec_").filter(|rest| rest.len() >= 16).unwrap_or_default());
+        let scheme = file.scheme(&self.scheme, self.hmac.as_ref())?;
+        let secret =
+            self.secret.as_ref().map(|secret| file.check(secret, |text| file.resolve(text))).transpose()?;
+        if let Some(secret) = &secret {
+            reader.secrets.add(secret);
+            reader
+                .secrets
+                .add(secret.strip_prefix("whsec_").filter(|rest| rest.len() >= 16).unwrap_or_default());
+        }
+        let url = reader.fixed_url(&self.url)?;
+        let signed_url =
+            file.public_url(self.public_url.as_ref(), scheme)?.unwrap_or_else(|| url.to_string());
         let seconds =
             |text: &Option<Text>, default| file.duration(text.as_ref(), Duration::from_secs(default));
         let settle = seconds(&self.settle, 1)?;
         Ok(ConsumerSettings {
-            url: reader.fixed_url(&self.url)?,
-            signer: file.check(&self.secret, |_| Signer::new(scheme, &secret))?,
+            url,
+            signer: file.check(self.secret.as_ref().unwrap_or(&self.scheme), |_| {
+                Signer::new(scheme, secret.as_deref(), &signed_url)
+            })?,
             start: self.start.clone(),
             kill: self.kill.clone(),
             ready: self.ready.as_ref().map(|url| reader.fixed_url(url)).transpose()?,

@@ -185,6 +185,7 @@ impl Run<'_> {
             mails: each(&|event| pace.mails(event)),
             is_slow: each(&|event| pace.latency[event] > SLOW_HANDLER),
             is_json: each(&|event| lab.story.is_json(event)),
+            is_signed: lab.consumer.signer.scheme().needs_secret(),
             signs_time: lab.consumer.signer.scheme().signs_time(),
             can_kill: lab.consumer.can_kill(),
             dedupe_wait: lab.consumer.dedupe_wait,

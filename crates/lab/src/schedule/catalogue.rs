@@ -13,6 +13,7 @@ pub struct Means {
     /// For each event, whether its handler runs long enough to hang up on.
     pub is_slow: Vec<bool>,
     pub is_json: Vec<bool>,
+    pub is_signed: bool,
     pub signs_time: bool,
     pub can_kill: bool,
     pub dedupe_wait: Option<Duration>,
@@ -80,7 +81,11 @@ pub const CATALOGUE: [Entry; 16] = [
                 .into_iter()
                 .chain([ahead])
         });
-        Ok(forgeries.collect())
+        if means.is_signed {
+            Ok(forgeries.collect())
+        } else {
+            Err("the scheme none has no signature to forge")
+        }
     }),
     ("stale", |_, means| {
         let events = marked(&means.shows).filter(|_| means.signs_time);

@@ -30,7 +30,7 @@ fn mixture(cast: &Cast, means: &Means, rng: &mut Rng) -> Schedule {
     let heavy_at = rng.usize(..order.len());
     let mut steps = Vec::new();
     for (at, &event) in order.iter().enumerate() {
-        if rng.u8(..5) == 0 {
+        if rng.u8(..5) == 0 && means.is_signed {
             let forgeries = [Manner::Unsigned, Manner::WrongKey, Manner::Tampered, Manner::Stale];
             steps.push(Step::one(forgeries[rng.usize(..3 + usize::from(means.signs_time))], event));
         }

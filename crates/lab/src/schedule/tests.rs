@@ -13,6 +13,7 @@ fn every_means() -> Means {
         mails: all.clone(),
         is_slow: all.clone(),
         is_json: all,
+        is_signed: true,
         signs_time: true,
         can_kill: true,
         dedupe_wait: Some(Duration::from_millis(1500)),

@@ -25,8 +25,8 @@ use std::time::Duration;
 use http::HeaderMap;
 use jiff::Timestamp;
 use onceward_core::API_SOURCE;
+use onceward_signature::Keys;
 pub use onceward_signature::{BadKey, Refusal, Scheme};
-use onceward_signature::{DEFAULT_TOLERANCE, Keys};
 
 #[derive(Debug)]
 pub struct Inbox {
@@ -57,10 +57,10 @@ impl Inbox {
         scheme: &'static Scheme,
         secrets: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Result<Self, BadKey> {
-        Ok(Self { name: name.into(), keys: Keys::new(scheme, secrets)?, tolerance: DEFAULT_TOLERANCE })
+        Ok(Self { name: name.into(), keys: Keys::new(scheme, secrets)?, tolerance: scheme.tolerance })
     }
 
-    /// How far a signed time may be from ours; five minutes unless set.
+    /// How far a signed time may be from ours; the scheme's own unless set.
     pub fn with_tolerance(self, tolerance: Duration) -> Self {
         Self { tolerance, ..self }
     }

@@ -19,12 +19,14 @@ const VIEW_PATIENCE: Duration = Duration::from_millis(1500);
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Request {
     Status,
-    /// At most this many rows.
-    Stuck(usize),
+    /// At most this many rows, of one stream or of all.
+    Stuck(usize, Option<String>),
     Breaker(Option<Force>),
     /// Of one stream, or of all.
     Retry(Option<String>),
-    Skip(Option<String>),
+    /// The same, and the mark of the event that is meant.
+    Skip(Option<String>, Option<String>),
+    DropQuotes,
     Pause,
     Resume,
     Replay(ReplayOrder),

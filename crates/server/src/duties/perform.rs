@@ -8,6 +8,7 @@ use onceward_core::{
 use onceward_delivery::{Handle, ReplayError};
 use onceward_outbox::Outbox;
 use onceward_projection::Projection;
+use onceward_store::StoreError;
 use serde_json::{Value, json};
 
 use super::Request;
@@ -39,6 +40,19 @@ fn not_failed() -> Problem {
     )
 }
 
+fn pruned(mend: &str) -> Problem {
+    Problem::new(
+        StatusCode::GONE,
+        "pruned",
+        format!("[retention] has pruned some of the events that this takes; {mend}"),
+    )
+}
+
+async fn without_pruning<T>(app: &App, work: impl Future<Output = T>) -> T {
+    let _suspended = app.pruning.suspend().await;
+    work.await
+}
+
 fn list(stuck: Vec<Stuck>) -> Value {
     json!(StuckList { total: stuck.len(), stuck })
 }
@@ -46,20 +60,29 @@ fn list(stuck: Vec<Stuck>) -> Value {
 async fn destination(app: &App, name: &str, handle: &Handle, request: Request) -> Result<Value, Problem> {
     Ok(match request {
         Request::Status => json!(handle.status().await?),
-        Request::Stuck(limit) => json!(handle.stuck(limit).await?),
+        Request::Stuck(limit, stream) => json!(handle.stuck(limit, stream).await?),
         Request::Breaker(force) => json!(breakers::here(app, name, force).await?),
         Request::Retry(stream) => json!(handle.retry(stream).await?),
-        Request::Skip(stream) => json!(handle.skip(stream).await?),
+        Request::Skip(stream, seen) => json!(handle.skip(stream, seen).await?),
+        Request::DropQuotes => {
+            // So that this node has heard of the erasure before it is reported as done.
+            app.store.refresh().await?;
+            json!(handle.drop_quotes().await?)
+        }
         Request::Pause => json!(usize::from(handle.pause().await?)),
         Request::Resume => json!(usize::from(handle.resume().await?)),
         Request::Replays => json!(handle.replays().await?),
         Request::CancelReplay(id) => json!(handle.cancel_replay(id).await?),
-        Request::Replay(order) => json!(handle.replay(order).await.map_err(|error| match error {
-            ReplayError::TooMany => Problem::new(StatusCode::CONFLICT, "too_many_replays", error),
-            ReplayError::Overlaps(_) => Problem::new(StatusCode::CONFLICT, "replay_overlaps", error),
-            ReplayError::Stopped(stopped) => stopped.into(),
-            ReplayError::Store(error) => error.into(),
-        })?),
+        Request::Replay(order) => {
+            json!(without_pruning(app, handle.replay(order)).await.map_err(|error| match error {
+                ReplayError::Store(StoreError::Pruned { .. }) =>
+                    pruned("give a later `since`, or other types or streams"),
+                ReplayError::TooMany => Problem::new(StatusCode::CONFLICT, "too_many_replays", error),
+                ReplayError::Overlaps(_) => Problem::new(StatusCode::CONFLICT, "replay_overlaps", error),
+                ReplayError::Stopped(stopped) => stopped.into(),
+                ReplayError::Store(error) => error.into(),
+            })?)
+        }
         _ => return Err(unfit()),
     })
 }
@@ -73,8 +96,18 @@ async fn projection(
     projection.settled().await;
     match request {
         Request::Status => {}
-        Request::Stuck(_) => return Ok(list(projection_rows(name, projection, app.store.feed().head()))),
-        Request::Rebuild => projection.rebuild().await,
+        Request::Stuck(..) => return Ok(list(projection_rows(name, projection, app.store.feed().head()))),
+        Request::Rebuild => {
+            let rebuild = async {
+                app.store.clone().must_be_whole(projection.filter().into(), 0).await?;
+                projection.rebuild().await;
+                Ok(())
+            };
+            without_pruning(app, rebuild).await.map_err(|error| match error {
+                StoreError::Pruned { .. } => pruned("its tables would lack them, so change those by hand"),
+                error => error.into(),
+            })?;
+        }
         Request::Retry(_) if projection.retry() > 0 => {}
         Request::Retry(_) => return Err(not_failed()),
         Request::SkipEvent(position) => {
@@ -127,7 +160,7 @@ fn projection_rows(name: &str, projection: &Projection, head: Position) -> Vec<S
 async fn outbox(outbox: &Outbox, request: Request) -> Result<Value, Problem> {
     match request {
         Request::Status => {}
-        Request::Stuck(_) => {
+        Request::Stuck(..) => {
             let OutboxStatus { name, trouble, trouble_since, .. } = outbox.status();
             let row = |(cause, since)| {
                 Stuck::whole(

@@ -2,16 +2,16 @@
 
 use axum::{
     Extension, Json,
-    body::Body,
-    extract::State,
-    http::StatusCode,
+    extract::{Request, State},
+    http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header},
     response::{IntoResponse, Response},
 };
 use onceward_core::{
     Outcome, Position, Seq,
-    append::{Conflict, InvalidAppend, Reason, StreamAppend, parse_multi, parse_single},
+    append::{Conflict, InvalidAppend, Reason, StreamAppend, parse_cloudevents, parse_multi, parse_single},
 };
 use onceward_store::{Appended, Placed};
+use percent_encoding::percent_decode;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -56,9 +56,27 @@ pub(super) async fn to_stream(
     Extension(grant): Extension<Grant>,
     Name(stream): Name,
     Parameters(Condition { expected_seq }): Parameters<Condition>,
-    body: Body,
+    request: Request,
 ) -> Result<Response, Problem> {
-    let appended = append(&app, &grant, body, |body| parse_single(stream, expected_seq, body)).await?;
+    let parse = |headers: &HeaderMap, body: &[u8]| {
+        let content_type =
+            headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();
+        let attribute = |(name, value): (&HeaderName, &HeaderValue)| {
+            Some((
+                name.as_str().strip_prefix("ce-")?.into(),
+                percent_decode(value.as_bytes()).decode_utf8_lossy().into(),
+            ))
+        };
+        parse_cloudevents(
+            &stream,
+            expected_seq,
+            content_type,
+            headers.iter().filter_map(attribute).collect(),
+            body,
+        )
+        .unwrap_or_else(|| parse_single(stream.clone(), expected_seq, body))
+    };
+    let appended = append(&app, &grant, request, parse).await?;
     Ok(Json(answer(&appended.events, appended.outcome)).into_response())
 }
 
@@ -66,9 +84,9 @@ pub(super) async fn to_streams(
     State(app): Shared,
     Extension(grant): Extension<Grant>,
     _: Parameters<NoParameters>,
-    body: Body,
+    request: Request,
 ) -> Result<Response, Problem> {
-    let Appended { events, outcome } = append(&app, &grant, body, parse_multi).await?;
+    let Appended { events, outcome } = append(&app, &grant, request, |_, body| parse_multi(body)).await?;
     let streams = events
         .chunk_by(|one, next| one.stream == next.stream)
         .map(|events| answer(events, outcome))
@@ -79,12 +97,14 @@ pub(super) async fn to_streams(
 async fn append(
     app: &App,
     grant: &Grant,
-    body: Body,
-    parse: impl FnOnce(&[u8]) -> Result<Vec<StreamAppend>, InvalidAppend>,
+    request: Request,
+    parse: impl FnOnce(&HeaderMap, &[u8]) -> Result<Vec<StreamAppend>, InvalidAppend>,
 ) -> Result<Appended, Problem> {
+    let (head, body) = request.into_parts();
     let (body, _share) = app.budget.read(body).await?;
-    let appends = parse(&body)?;
-    drop(body);
+    let (decoded, _its_share) = app.budget.decode(&head.headers, &body, usize::MAX)?.unzip();
+    let appends = parse(&head.headers, &decoded.unwrap_or(body))?;
+    drop(head);
     for StreamAppend { stream, .. } in &appends {
         grant.must_append(stream)?;
         if let Some((source, _)) =

@@ -1,15 +1,17 @@
 //! Reads a request's body, within limits on its size, its pace, and the memory that all bodies take together.
 
 use std::{
+    io::Read,
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
     time::Duration,
 };
 
 use axum::{
     body::{Body, HttpBody},
-    http::StatusCode,
+    http::{HeaderMap, StatusCode, header},
 };
 use bytes::Bytes;
+use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
 use http_body_util::BodyExt;
 use tokio::time::{Instant, timeout_at};
 
@@ -64,6 +66,51 @@ impl Budget {
             bytes.extend_from_slice(&chunk);
         }
         Ok((bytes.into_boxed_slice().into(), share))
+    }
+
+    /// `None` if it has no `Content-Encoding`. Past `ratio` times its size, or the limit on a body, it is refused.
+    pub(super) fn decode(
+        &self,
+        headers: &HeaderMap,
+        body: &[u8],
+        ratio: usize,
+    ) -> Result<Option<(Bytes, Share<'_>)>, Problem> {
+        let encoding = headers
+            .get(header::CONTENT_ENCODING)
+            .map(|value| value.as_bytes().trim_ascii().to_ascii_lowercase());
+        let mut reader: Box<dyn Read> = match encoding.as_deref() {
+            None | Some(b"" | b"identity") => return Ok(None),
+            Some(b"gzip" | b"x-gzip") => Box::new(MultiGzDecoder::new(body)),
+            Some(b"deflate") => Box::new(ZlibDecoder::new(body)),
+            _ => {
+                return Err(Problem::new(
+                    StatusCode::UNSUPPORTED_MEDIA_TYPE,
+                    "unknown_encoding",
+                    "the Content-Encoding is not gzip or deflate; send one of those, or none",
+                ));
+            }
+        };
+        let (mut bytes, mut share, limit) = (
+            Vec::new(),
+            Share { budget: self, bytes: 0 },
+            body.len().saturating_mul(ratio).clamp(SMALL_BODY_BYTES, MAX_BODY_BYTES),
+        );
+        while bytes.len() == share.bytes {
+            if bytes.len() > limit {
+                return Err(too_large());
+            }
+            share.grow_to((share.bytes * 2).clamp(4096, limit + 1))?;
+            let room = share.bytes - bytes.len();
+            bytes.reserve_exact(room);
+            let read = reader.by_ref().take(room as u64).read_to_end(&mut bytes);
+            read.map_err(|_| {
+                Problem::bad_request(
+                    "broken_body",
+                    "the body is not what its Content-Encoding says; compress it, or drop that header",
+                )
+            })?;
+        }
+        Ok(Some((bytes.into_boxed_slice().into(), share)))
     }
 
     fn pool(&self, body_bytes: usize) -> (&AtomicUsize, usize) {

@@ -35,7 +35,8 @@ pub(super) async fn retry(State(app): Shared, Name(name): Name, Order(mend): Ord
 }
 
 pub(super) async fn skip(State(app): Shared, Name(name): Name, Order(mend): Order<Mend>) -> Answer {
-    order(&app, "skip", &name, Request::Skip(which_stream(mend)?)).await
+    let seen = mend.seen.clone();
+    order(&app, "skip", &name, Request::Skip(which_stream(mend)?, seen)).await
 }
 
 pub(super) async fn pause(State(app): Shared, Name(name): Name) -> Answer {
@@ -77,7 +78,7 @@ async fn order(app: &App, command: &str, name: &str, request: Request) -> Answer
 }
 
 /// `None` stands for all.
-fn which_stream(Mend { stream, all }: Mend) -> Result<Option<String>, Problem> {
+fn which_stream(Mend { stream, all, .. }: Mend) -> Result<Option<String>, Problem> {
     let unclear = || {
         Problem::bad_request("invalid_json", r#"say which streams: send {"stream":"NAME"} or {"all":true}"#)
     };

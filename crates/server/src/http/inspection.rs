@@ -51,7 +51,7 @@ pub(super) async fn story(State(app): Shared, Name(position): Name) -> Result<Js
         (&event.content, app.store.arrivals_at(vec![event.position], Default::default()).await?);
     let later = app
         .store
-        .trace(content.id.clone())
+        .trace(content.id.clone(), Some(event.stream.to_string()))
         .await?
         .into_iter()
         .filter(|entry| entry.position == Some(event.position));

@@ -13,6 +13,7 @@ mod projections;
 pub(crate) mod reads;
 mod replays;
 mod routes;
+mod stored;
 mod streams;
 mod webhooks;
 

@@ -3,11 +3,12 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use axum::{Json, extract::State, http::header, response::IntoResponse};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use onceward_core::{
     Duty,
     wire::{Attempts, BreakerStatus, Breakers, CloseBreaker, SecretUse, SourceStatus, Status, StuckList},
 };
+use onceward_store::WithheldQuery;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -42,7 +43,7 @@ pub(super) async fn attempts(
     Parameters(which): Parameters<WhichEvent>,
 ) -> Result<Json<Attempts>, Problem> {
     let mut attempts = app.refusals.list(Some(&which.event_id));
-    attempts.extend(app.store.trace(which.event_id).await?);
+    attempts.extend(app.store.trace(which.event_id, None).await?);
     // Only for reading: the store's times are whole milliseconds, and the sort keeps its order among equals.
     attempts.sort_by_key(|entry| entry.time.as_millisecond());
     Ok(Json(Attempts { attempts }))
@@ -113,6 +114,9 @@ pub(super) struct WhichStuck {
     stream: Option<String>,
     /// At most, and unless given, 1000.
     limit: Option<usize>,
+    /// Leave out gaps under 3 s old, which are ordinary disorder and close by themselves.
+    #[serde(default)]
+    lasting: bool,
 }
 
 pub(super) async fn stuck(
@@ -120,8 +124,9 @@ pub(super) async fn stuck(
     Parameters(which): Parameters<WhichStuck>,
 ) -> Result<Json<StuckList>, Problem> {
     let limit = which.limit.unwrap_or(usize::MAX).clamp(1, MAX_STUCK_LISTED);
+    let gaps_until = which.lasting.then(|| Timestamp::now() - SignedDuration::from_secs(3));
     let mut list =
-        stuck::list(&app, if which.stream.is_some() { MAX_STUCK_LISTED } else { limit }, Reach::Cluster)
+        stuck::list(&app, WithheldQuery { limit, stream: which.stream.clone(), gaps_until }, Reach::Cluster)
             .await?;
     list.stuck.retain(|row| {
         which.stream.as_deref().zip(row.stream.as_deref()).is_none_or(|(wanted, own)| wanted == own)

@@ -54,6 +54,10 @@ impl Problem {
         }
     }
 
+    pub fn is_passing(&self) -> bool {
+        self.status == StatusCode::SERVICE_UNAVAILABLE
+    }
+
     pub fn is_stopping(&self) -> bool {
         self.members["code"] == "stopping"
     }
@@ -89,7 +93,10 @@ impl IntoResponse for Problem {
 
 impl From<StoreError> for Problem {
     fn from(error: StoreError) -> Self {
-        Self::unavailable("store_unavailable", error)
+        match error {
+            StoreError::Pruned { after } => Self::new(StatusCode::GONE, "pruned", error).with("after", after),
+            _ => Self::unavailable("store_unavailable", error),
+        }
     }
 }
 

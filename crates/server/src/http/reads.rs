@@ -184,7 +184,14 @@ async fn answer(
 ) -> Result<Response, Problem> {
     if sse::is_wanted(head) {
         read.after = sse::last_event_id(head).or(read.after);
-        return sse::respond(app, &grant, read.start(app, &grant, stream).await?, head.version);
+        let start = read.start(app, &grant, stream).await?;
+        if start.after < start.last {
+            // Only a status stops an EventSource from coming back.
+            Cursor::whole(app.store.clone(), start.scope.clone(), start.after)
+                .read(Limit { events: 1, bytes: 0 })
+                .await?;
+        }
+        return sse::respond(app, &grant, start, head.version);
     }
     let start = read.start(app, &grant, stream).await?;
     let mut page = poll(app, &grant, &start, &read).await?;
@@ -203,7 +210,7 @@ async fn poll(app: &App, grant: &Grant, start: &Start, read: &Read) -> Result<Pa
         .map(parse_duration)
         .transpose()
         .map_err(|cause| invalid_query(&format!("wait: {cause}")))?;
-    let mut cursor = Cursor::new(app.store.clone(), start.scope.clone(), start.after);
+    let mut cursor = Cursor::whole(app.store.clone(), start.scope.clone(), start.after);
     let mut page = cursor.read(limit).await?;
     if let Some(wait) = wait.filter(|_| !start.is_closed && page.events.is_empty()) {
         let until_events = async {

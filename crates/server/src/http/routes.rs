@@ -4,15 +4,16 @@ use onceward_core::{
     append::{multi_schema, single_schema},
     wire::{
         Absences, Activity, Affected, ArrivalSearch, Arrivals, Attempts, BreakerStatus, Breakers,
-        CloseBreaker, DeadLetters, Mend, OutboxStatus, ProjectionStatus, QueryAnswer, ReadPage, ReleaseOrder,
-        Replay, ReplayOrder, Replays, Status, Story, StreamInfo, StreamList, StuckList, Ticket, TicketOrder,
+        CloseBreaker, DeadLetters, EraseOrder, Erasure, Mend, OutboxStatus, ProjectionStatus, QueryAnswer,
+        ReadPage, ReleaseOrder, Replay, ReplayOrder, Replays, Status, Story, StreamInfo, StreamList,
+        StuckList, Ticket, TicketOrder,
     },
 };
 
 use super::{
     appends, destinations, inspection,
     openapi::{self, Route, any_json, schema},
-    operations, outboxes, projections, reads, replays, streams, webhooks,
+    operations, outboxes, projections, reads, replays, stored, streams, webhooks,
 };
 
 pub(super) fn all() -> Vec<Route> {
@@ -21,6 +22,7 @@ pub(super) fn all() -> Vec<Route> {
             .open()
             .takes(any_json)
             .gives::<webhooks::Accepted>(),
+        Route::get("/in/{*source}", webhooks::receive, "Receive a handshake or a webhook by GET").open(),
         Route::get("/healthz", "ok\n", "Check that the process serves").open(),
         Route::get("/readyz", operations::ready, "Check that the store takes writes").open(),
         Route::post("/v1/streams/{stream}/events", appends::to_stream, "Append to a stream")
@@ -121,6 +123,10 @@ pub(super) fn all() -> Vec<Route> {
             "Forget slots that were dropped by hand",
         )
         .gives::<Affected>(),
+        Route::post("/v1/erase", stored::erase, "Erase what events say")
+            .takes(schema::<EraseOrder>)
+            .gives::<Erasure>(),
+        Route::get("/v1/backup", stored::backup, "Fetch a backup of a SQLite store"),
         Route::get("/metrics", operations::metrics, "Scrape metrics"),
         Route::get("/openapi.json", openapi::document, "Describe the API").gives::<serde_json::Value>(),
     ]

@@ -10,7 +10,7 @@ use onceward_core::{
     sequence::Release,
     wire::{Affected, ReleaseOrder, StreamInfo, StreamList, Ticket, TicketOrder},
 };
-use onceward_store::StreamQuery;
+use onceward_store::{StreamQuery, WithheldQuery};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -129,6 +129,15 @@ pub(super) async fn release(
             ));
         }
     };
+    if let Some(seen) = order.seen {
+        let (waiting, _) = app
+            .store
+            .withheld(WithheldQuery { stream: Some(stream.to_string()), ..WithheldQuery::first(2) })
+            .await?;
+        if waiting.iter().all(|it| crate::stuck::mark(it) != seen) {
+            return Ok(Json(Affected { affected: 0 }));
+        }
+    }
     let affected = app.store.release(stream.clone(), release).await? as usize;
     tracing::info!(stream = &*stream, affected, ?release, "an operator ordered a release");
     Ok(Json(Affected { affected }))

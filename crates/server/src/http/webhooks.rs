@@ -5,14 +5,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use axum::{
     Json,
     extract::{Request, State},
-    http::StatusCode,
+    http::{Method, StatusCode, header},
+    response::{IntoResponse, Response},
 };
 use jiff::Timestamp;
 use onceward_core::{
     Outcome, Receipt,
-    trace::{Authenticity, TraceEntry, TraceResult},
+    trace::{Arrival, Authenticity, TraceEntry, TraceResult},
 };
-use onceward_ingest::Refused;
+use onceward_ingest::{Received, Refused};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -24,30 +25,75 @@ pub(super) struct Accepted {
     signature: Authenticity,
     #[serde(flatten)]
     receipt: Receipt,
+    /// For a batch: each of its events, of which the members above tell the first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    events: Option<Vec<Receipt>>,
 }
 
-pub(super) async fn receive(State(app): Shared, request: Request) -> Result<Json<Accepted>, Problem> {
+/// Anyone can send a body that inflates a thousandfold, before its signature is known.
+const MAX_INFLATION: usize = 100;
+
+pub(super) async fn receive(State(app): Shared, request: Request) -> Result<Response, Problem> {
     let (head, body) = request.into_parts();
     let name = head.uri.path().strip_prefix("/in/").unwrap_or_default().trim_end_matches('/');
     let live = app.live.load().sources.get(name).cloned().ok_or_else(|| {
         let detail = "there is no source of that name; check the URL against the [sources.NAME] sections";
         Problem::new(StatusCode::NOT_FOUND, "unknown_source", detail)
     })?;
+    let is_get = head.method != Method::POST;
+    if is_get && !live.source.takes_get() {
+        let refusal =
+            Problem::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", "this source takes only POST");
+        return Err(refusal.with_header(header::ALLOW, "POST"));
+    }
     let (body, _share) = app.budget.read(body).await.inspect_err(|problem| {
         record(&app, &live, None, problem.detail().to_owned(), None);
     })?;
-    let now = Timestamp::now();
-    let webhook =
-        live.source.receive(&head.headers, body, now).map_err(|refused| refuse(&app, &live, refused))?;
+    // One that cannot be decoded is verified and kept as it came.
+    let (decoded, _its_share) = match app.budget.decode(&head.headers, &body, MAX_INFLATION) {
+        Err(problem) if problem.is_passing() => return Err(problem),
+        decoded => decoded.ok().flatten().unzip(),
+    };
+    let (now, query) = (Timestamp::now(), head.uri.query().unwrap_or_default());
+    let received = live
+        .source
+        .receive(onceward_ingest::Request { is_get, query, headers: &head.headers, body, decoded }, now);
+    let webhooks = match received.map_err(|refused| refuse(&app, &live, refused))? {
+        Received::Events(webhooks) => webhooks,
+        Received::Handshake(kind, text) => {
+            return Ok(([(header::CONTENT_TYPE, kind), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")], text)
+                .into_response());
+        }
+    };
+    // Twilio reads the answer as instructions for the call or the message.
+    let wants_twiml = head
+        .headers
+        .get(header::USER_AGENT)
+        .is_some_and(|agent| agent.as_bytes().starts_with(b"TwilioProxy"));
     // The headers borrow the connection's buffer, which can be used again once they are gone.
     drop(head);
 
-    if let Some(secret) = webhook.arrival.secret.map(|number| &live.secrets[number as usize - 1]) {
+    let Arrival { secret, note } = webhooks[0].arrival.clone();
+    if let Some(secret) = secret.map(|number| &live.secrets[number as usize - 1]) {
         secret.requests.fetch_add(1, Relaxed);
         secret.last_used.store(now.as_second(), Relaxed);
     }
-    let note = webhook.arrival.note.clone();
-    let receipt = app.store.ingest(webhook).await?;
+    let receipts = app.store.ingest_all(webhooks).await?;
+    receipts.iter().for_each(|receipt| count(&live, receipt, note.as_deref(), now));
+    let signature = if secret.is_some() { Authenticity::Valid } else { Authenticity::Unchecked };
+    let accepted = Accepted {
+        signature,
+        receipt: receipts[0].clone(),
+        events: live.source.scheme().conventions.comes_in_batches.then_some(receipts),
+    };
+    Ok(if wants_twiml {
+        ([(header::CONTENT_TYPE, "text/xml")], "<Response/>").into_response()
+    } else {
+        Json(accepted).into_response()
+    })
+}
+
+fn count(live: &LiveSource, receipt: &Receipt, note: Option<&str>, now: Timestamp) {
     let (counter, message) = match receipt.outcome {
         Outcome::New => (&live.activity.new, "stored"),
         Outcome::Duplicate => (&live.activity.duplicate, "duplicate"),
@@ -57,7 +103,6 @@ pub(super) async fn receive(State(app): Shared, request: Request) -> Result<Json
     counter.fetch_add(1, Relaxed);
     let (stream, seq) = (&*receipt.stream, receipt.seq);
     live.activity.stored_lines.admit(now, |omitted| tracing::info!(stream, seq, note, omitted, "{message}"));
-    Ok(Json(Accepted { signature: Authenticity::Valid, receipt }))
 }
 
 /// Some providers never send again, so every request that is turned away leaves a mark.
@@ -81,7 +126,7 @@ fn refuse(app: &App, live: &LiveSource, Refused { signature, cause, claimed_id }
     let (code, detail) = match signature {
         Authenticity::Missing => ("signature_missing", "the request is not signed"),
         Authenticity::Stale => ("signature_stale", "the signed time is outside the window"),
-        Authenticity::Invalid | Authenticity::Valid => ("signature_invalid", "the signature does not match"),
+        _ => ("signature_invalid", "the signature does not match"),
     };
     Problem::new(StatusCode::UNAUTHORIZED, code, format!("{detail}; the gateway's log says more"))
         .with("signature", signature)

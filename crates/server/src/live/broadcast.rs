@@ -41,6 +41,8 @@ pub(crate) struct Broadcast {
 }
 
 struct Shelf {
+    /// How often events had been erased or pruned when it was last emptied.
+    blankings: u64,
     ready: LruCache<Key, Arc<Chunk>>,
     bytes: usize,
     coming: HashMap<Key, Weak<Coming>>,
@@ -99,7 +101,12 @@ impl Broadcast {
     /// Subscribers get three quarters of the `open_files` at most, so that they cannot keep webhooks out.
     pub fn new(store: Arc<dyn Store>, open_files: u64) -> Arc<Self> {
         let sockets = Arc::new(Semaphore::new((open_files / 4 * 3).min(MAX_SUBSCRIPTIONS as u64) as usize));
-        let shelf = Mutex::new(Shelf { ready: LruCache::unbounded(), bytes: 0, coming: HashMap::new() });
+        let shelf = Mutex::new(Shelf {
+            blankings: 0,
+            ready: LruCache::unbounded(),
+            bytes: 0,
+            coming: HashMap::new(),
+        });
         Arc::new(Self { store, shelf, sockets, subscriptions: Arc::new(Semaphore::new(MAX_SUBSCRIPTIONS)) })
     }
 
@@ -128,6 +135,11 @@ impl Broadcast {
 
     pub(super) fn after(self: &Arc<Self>, topic: &Arc<str>, scope: &Scope, after: u64) -> Next {
         let (key, mut shelf) = ((topic.clone(), after), self.shelf.lock());
+        let blankings = self.store.feed().blanked().times;
+        if shelf.blankings != blankings {
+            shelf.ready.clear();
+            (shelf.bytes, shelf.blankings) = (0, blankings);
+        }
         if let Some(chunk) = shelf.ready.get(&key) {
             return Next::Ready(chunk.clone());
         }
@@ -147,11 +159,14 @@ impl Broadcast {
         scope: Scope,
         slot: Arc<SetOnce<Result<Arc<Chunk>, StoreError>>>,
     ) {
+        let blanked = self.store.feed().blanked();
         let chunk =
             self.read(&key, &scope).await.map(|page| Arc::new(Chunk::new(page, &scope, self.epoch())));
         let mut shelf = self.shelf.lock();
         shelf.coming.remove(&key);
-        if let Ok(chunk) = &chunk {
+        if let Ok(chunk) = &chunk
+            && blanked == self.store.feed().blanked()
+        {
             shelf.keep(key, chunk.clone());
         }
         drop(shelf);
@@ -160,7 +175,7 @@ impl Broadcast {
 
     /// Events that come faster than a crowd can be written to are gathered, and go out in one write for each reader.
     async fn read(&self, key: &Key, scope: &Scope) -> Result<Page, StoreError> {
-        let next_page = async || Cursor::new(self.store.clone(), scope.clone(), key.1).next(CHUNK).await;
+        let next_page = async || Cursor::whole(self.store.clone(), scope.clone(), key.1).next(CHUNK).await;
         let asked = Instant::now();
         let page = next_page().await?;
         let readers = self.shelf.lock().coming.get(key).map_or(0, Weak::strong_count) as u32;
@@ -179,7 +194,8 @@ mod tests {
 
     #[test]
     fn long_filters_count_against_the_shelf_even_when_their_chunks_are_empty() {
-        let mut shelf = Shelf { ready: LruCache::unbounded(), bytes: 0, coming: HashMap::new() };
+        let mut shelf =
+            Shelf { blankings: 0, ready: LruCache::unbounded(), bytes: 0, coming: HashMap::new() };
         let (topic, scope) = (Arc::<str>::from("x".repeat(1 << 20)), Scope::Stream("a".into()));
         for after in 0..100 {
             let page = Page { events: Vec::new(), next: after, more: false };

@@ -132,7 +132,7 @@ impl<'a> Batch<'a> {
     pub async fn commit(self, epoch: &str) -> Result<(Connection, Vec<Arc<Event>>), Error> {
         let mut statements = Vec::new();
         if !self.events.is_empty() {
-            statements.push(events::append(&self.events, epoch, false));
+            statements.push(events::append(&self.events, epoch, None));
         }
         if let Some(positions) = crate::search::completed(self.head - self.events.len() as u64, self.head) {
             statements.push((super::search::LIST_BLOCKS, values![positions.start, positions.end]));

@@ -21,7 +21,8 @@ pub(super) const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
            set_config('jit', 'off', true),
            CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END";
 /// Of `onceward.log`, with the time of the event at `$1`.
-pub(super) const HEAD: &str = "epoch, position, (SELECT time FROM onceward.events WHERE position = $1)";
+pub(super) const HEAD: &str =
+    "epoch, position, (SELECT time FROM onceward.events WHERE position = $1), blankings, blanked_through";
 const FETCH_TIME: Duration = Duration::from_millis(50);
 const FENCED: &str = "OW001";
 
@@ -31,7 +32,7 @@ pub(super) type Statement = (&'static str, Vec<Value>);
 #[derive(Clone, Copy, Default)]
 pub(super) struct Known {
     pub position: Position,
-    time: Option<Timestamp>,
+    pub time: Option<Timestamp>,
 }
 
 pub(super) struct Database {
@@ -40,6 +41,7 @@ pub(super) struct Database {
     pub feed: Feed,
     pub write_error: Mutex<Option<StoreError>>,
     known: Mutex<Known>,
+    blankings: Mutex<u64>,
     /// Held while the feed is moved.
     announcing: tokio::sync::Mutex<()>,
 }
@@ -67,7 +69,7 @@ impl Database {
         let pool = Pool::new(address.clone(), CONNECTIONS);
         open::prepare(&pool).await?;
         let rows = pool
-            .run("SELECT epoch, position FROM onceward.log", values![])
+            .run("SELECT epoch, position, blankings FROM onceward.log", values![])
             .await
             .map_err(|error| open::explain(address, error))?;
         let (mut row, (write_error, announcing, known)) = (Cells::of(&rows[0]), Default::default());
@@ -75,6 +77,7 @@ impl Database {
             pool,
             epoch: row.take(),
             feed: Feed::new(row.take(), RECENT_BYTES),
+            blankings: Mutex::new(row.take()),
             write_error,
             announcing,
             known,
@@ -120,6 +123,12 @@ impl Database {
     /// Reads [`HEAD`], which was asked for with `known`.
     pub fn head_in(&self, row: &mut Cells, known: Known) -> Result<Position, StoreError> {
         let (epoch, head, time): (String, _, Option<_>) = (row.take(), row.take(), row.take());
+        let ((blankings, through), mut heard) = ((row.take(), row.take()), self.blankings.lock());
+        if blankings > *heard {
+            self.feed.forget(through);
+            *heard = blankings;
+        }
+        drop(heard);
         let is_other = head < known.position || known.time.is_some_and(|known| Some(known) != time);
         if known.time.is_none() {
             *self.known.lock() = Known { time, ..known };

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use onceward_core::{Content, Event, Filter, KeptHeaders, Page, Position, Seq, trace::Arrival};
 use onceward_postgres::{Cells, Row, Value, values};
 
-use super::database::{Database, Statement};
+use super::database::{Database, Known, Statement};
 use crate::{Limit, StoreError, Survey, contract::PageBuilder, summary::Summary};
 
 const MAX_ROWS_A_QUERY: u64 = 4096;
@@ -16,13 +16,14 @@ const CANDIDATE: &str =
     "position, source, stream, seq, time, id, type, schema_version, terminal, snapshot, headers,
     octet_length(body)::bigint, CASE WHEN octet_length(body) <= $1 THEN body END";
 
-/// There is one event at least.
-pub(super) fn append(events: &[(Arc<Event>, Arrival)], epoch: &str, is_guess: bool) -> Statement {
-    let sql = "SELECT onceward.append($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16)";
+/// There is one event at least. A `guess` gives the event that it takes to be the last.
+pub(super) fn append(events: &[(Arc<Event>, Arrival)], epoch: &str, guess: Option<Known>) -> Statement {
+    let sql =
+        "SELECT onceward.append($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17)";
     let (all, arrivals) = (events.iter().map(|it| &*it.0), events.iter().map(|it| &it.1));
     let (contents, first) = (all.clone().map(|event| &event.content), &events[0].0);
     let values = values![
-        is_guess,
+        guess.is_some(),
         first.position - 1,
         epoch,
         first.time,
@@ -38,6 +39,7 @@ pub(super) fn append(events: &[(Arc<Event>, Arrival)], epoch: &str, is_guess: bo
         Value::array(arrivals.map(|it| &it.note)),
         Value::array(contents.clone().map(|it| &*it.headers.0)),
         Value::array(contents.map(|it| &*it.body)),
+        guess.and_then(|known| known.time),
     ];
     (sql, values)
 }

@@ -2,9 +2,12 @@
 
 -- One row. A commit keeps it locked while it takes its positions, so they rise in commit order, without gaps.
 CREATE TABLE onceward.log (
-    format   bigint NOT NULL,
-    epoch    text NOT NULL,
-    position bigint NOT NULL
+    format          bigint NOT NULL,
+    epoch           text NOT NULL,
+    position        bigint NOT NULL,
+    -- From these, each node learns that events which it has in memory were erased or pruned.
+    blankings       bigint NOT NULL DEFAULT 0,
+    blanked_through bigint NOT NULL DEFAULT 0
 ) WITH (fillfactor = 10);
 
 CREATE TABLE onceward.events (
@@ -39,6 +42,7 @@ CREATE TABLE onceward.kinds (
     PRIMARY KEY (type, block, source)
 );
 CREATE INDEX kinds_by_source ON onceward.kinds (source, block);
+CREATE INDEX kinds_by_both ON onceward.kinds (type, source, block);
 
 CREATE TABLE onceward.sources (
     name           text PRIMARY KEY,
@@ -189,19 +193,24 @@ LANGUAGE plpgsql SET enable_seqscan = off SET jit = off SET plan_cache_mode = fo
 END $$;
 
 -- Puts events after position `head`, if the log ends there, and says whether it did. `is_guess` is for a writer that has
--- not looked first, and takes it that none of them is a copy and that their seqs are free.
+-- not looked first, and takes it that none of them is a copy and that their seqs are free. A log that has gone back and
+-- grown again has another `head_time`.
 CREATE FUNCTION onceward.append(
     is_guess boolean, head bigint, its_epoch text, now timestamptz, sources text[], streams text[], seqs bigint[], ids text[], types text[],
-    versions bigint[], terminals boolean[], snapshots boolean[], secrets bigint[], notes text[], all_headers bytea[], bodies bytea[]
+    versions bigint[], terminals boolean[], snapshots boolean[], secrets bigint[], notes text[], all_headers bytea[], bodies bytea[],
+    head_time timestamptz
 ) RETURNS boolean
 LANGUAGE plpgsql SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan SET lock_timeout = '3s' AS $$ BEGIN
-    IF is_guess AND EXISTS (SELECT FROM onceward.withheld WHERE id = ANY(ids)) THEN
-        RETURN false;
-    ELSIF current_setting('synchronous_commit') = 'off' THEN
+    IF current_setting('synchronous_commit') = 'off' THEN
         PERFORM set_config('synchronous_commit', 'on', true);
     END IF;
     UPDATE onceward.log SET position = head + cardinality(ids) WHERE position = head AND epoch = its_epoch;
     IF FOUND THEN
+        -- Only now, with the log locked, can no other node be withholding one of them.
+        IF is_guess AND (EXISTS (SELECT FROM onceward.withheld WHERE id = ANY(ids))
+                         OR head_time <> (SELECT time FROM onceward.events WHERE position = head)) THEN
+            RAISE unique_violation;
+        END IF;
         INSERT INTO onceward.events SELECT generate_series(head + 1, head + cardinality(ids)), unnest(sources), unnest(streams),
             unnest(seqs), unnest(ids), unnest(types), now, unnest(versions), unnest(terminals), unnest(snapshots), unnest(secrets),
             unnest(notes), unnest(all_headers), unnest(bodies);

@@ -8,6 +8,7 @@ mod events;
 mod guess;
 pub(crate) mod open;
 mod progress;
+mod removal;
 pub(crate) mod search;
 mod streams;
 #[cfg(test)]
@@ -16,12 +17,13 @@ mod trace;
 mod withheld;
 mod writer;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use async_trait::async_trait;
 pub use calls::Call;
 pub use cluster::Cluster;
 use database::Database;
+use futures_util::TryStreamExt;
 use jiff::Timestamp;
 use onceward_core::{
     Event, Filter, Page, Position, Seq, StreamHead,
@@ -30,7 +32,7 @@ use onceward_core::{
     trace::TraceEntry,
     wire::{Absences, DeadLetters, StreamList},
 };
-use onceward_postgres::{Address, Cells, values};
+use onceward_postgres::{Address, Cells, Error, values};
 use parking_lot::Mutex;
 use tokio::{
     sync::{mpsc, oneshot},
@@ -38,7 +40,8 @@ use tokio::{
 };
 
 use crate::{
-    Feed, Kind, Lease, Limit, OpenError, Store, StoreError, StreamQuery, Survey,
+    Feed, Kind, Lease, Limit, OpenError, Removal, Store, StoreError, StreamQuery, Summary, Survey,
+    WithheldContent, WithheldKey, WithheldQuery,
     contract::NoteChange,
     rules::{Done, Work},
 };
@@ -115,8 +118,8 @@ impl Store for Postgres {
         }
     }
 
-    async fn withheld(&self, limit: usize) -> Result<(Vec<Withheld>, usize), StoreError> {
-        withheld::list(&self.database, limit).await
+    async fn withheld(&self, query: WithheldQuery) -> Result<(Vec<Withheld>, usize), StoreError> {
+        withheld::list(&self.database, &query).await
     }
 
     async fn read_log(&self, after: Position, filter: Arc<Filter>, limit: Limit) -> Result<Page, StoreError> {
@@ -164,8 +167,8 @@ impl Store for Postgres {
         Ok(rows.iter().map(Cells::of).map(|mut row| (row.take(), row.take())).collect())
     }
 
-    async fn trace(&self, event_id: String) -> Result<Vec<TraceEntry>, StoreError> {
-        trace::read(&self.database, &event_id).await
+    async fn trace(&self, event_id: String, stream: Option<String>) -> Result<Vec<TraceEntry>, StoreError> {
+        trace::read(&self.database, &event_id, stream).await
     }
 
     async fn arrivals_at(&self, positions: Vec<Position>, kind: Kind) -> Result<Vec<TraceEntry>, StoreError> {
@@ -258,6 +261,41 @@ impl Store for Postgres {
             }
         };
         self.database.write(lease, vec![statement]).await
+    }
+
+    async fn unpruned(&self, after: Position, through: Position) -> Result<Vec<Summary>, StoreError> {
+        removal::unpruned(&self.database, after, through).await
+    }
+
+    async fn withheld_after(&self, key: WithheldKey) -> Result<Vec<WithheldContent>, StoreError> {
+        removal::withheld_after(&self.database, &key).await
+    }
+
+    async fn remove(&self, removal: Removal) -> Result<(), StoreError> {
+        let statements = removal::remove(&removal);
+        if let Removal::Causes(_) = removal {
+            // These read whole tables, which takes as long as it takes.
+            let connection = self.database.pool.take().await?;
+            for (sql, values) in statements {
+                let rows = connection.stream(sql, values).await.map_err(Error::from)?;
+                rows.try_collect::<Vec<_>>().await.map_err(Error::from)?;
+            }
+            return Ok(());
+        }
+        self.database.write(&Lease::UNCONTESTED, statements).await?;
+        self.refresh().await
+    }
+
+    async fn expire_trace(&self, after: Position, until: Timestamp) -> Result<Option<Position>, StoreError> {
+        removal::expire_trace(&self.database, after, until).await
+    }
+
+    async fn scrub(&self) -> Result<Option<&'static str>, StoreError> {
+        Ok(Some(removal::SCRUB))
+    }
+
+    async fn copy_to(&self, _: PathBuf) -> Result<bool, StoreError> {
+        Ok(false)
     }
 
     async fn close(&self) {

@@ -66,7 +66,8 @@ pub(super) async fn duplicates(
 ) -> Result<Vec<TraceEntry>, StoreError> {
     let select = format!(
         "SELECT {SUMMARY}, came, copys_secret FROM onceward.events JOIN (
-             SELECT position, time AS came, secret AS copys_secret FROM onceward.trace WHERE result = 'duplicate' AND time < $1 ORDER BY time DESC LIMIT $2
+             SELECT position, time AS came, secret AS copys_secret FROM onceward.trace WHERE result = 'duplicate' AND time < $1 ORDER BY time DESC
+             FETCH FIRST ($2) ROWS WITH TIES
          ) AS copies USING (position) ORDER BY came DESC"
     );
     let entry = |row: &Row| TraceEntry {

@@ -45,16 +45,29 @@ pub(super) fn record_attempts(track: &Track, attempts: &[Attempt]) -> Statement 
     (sql, values)
 }
 
-pub(super) async fn read(database: &Database, id: &str) -> Result<Vec<TraceEntry>, StoreError> {
-    let select = "SELECT time, state = 'held', source, secret, stream, copies, nullif(concat_ws('; ', note, cause), '') FROM onceward.withheld WHERE id = $1";
+pub(super) async fn read(
+    database: &Database,
+    id: &str,
+    stream: Option<String>,
+) -> Result<Vec<TraceEntry>, StoreError> {
+    let select = "SELECT time, state = 'held', source, secret, stream, copies, nullif(concat_ws('; ', note, cause), ''), type FROM onceward.withheld WHERE id = $1";
     let withheld = database.read(select, values![id]).await?;
     let mut entries = Vec::from_iter(withheld.iter().map(Cells::of).map(|mut row| {
         let entry = withheld_entry(id, row.take(), row.take(), row.take(), row.take());
-        TraceEntry { stream: row.take(), attempt: row.take(), cause: row.take(), ..entry }
+        TraceEntry {
+            stream: row.take(),
+            attempt: row.take(),
+            cause: row.take(),
+            event_type: row.take(),
+            ..entry
+        }
     }));
-    let select = format!("SELECT {SUMMARY} FROM onceward.events WHERE id = $1 LIMIT $2");
-    let mut events =
-        Vec::from_iter(database.read(&select, values![id, MAX_TRACE_ENTRIES]).await?.iter().map(summary));
+    let select = format!(
+        "SELECT {SUMMARY} FROM onceward.events WHERE id = $1 AND stream = coalesce($3, stream) LIMIT $2"
+    );
+    let mut events = Vec::from_iter(
+        database.read(&select, values![id, MAX_TRACE_ENTRIES, &stream]).await?.iter().map(summary),
+    );
     events.sort_by_key(|event| event.position);
     let select = "SELECT position, time, result, secret, destination,
                          coalesce(attempt, 1 + count(*) FILTER (WHERE result = 'duplicate') OVER (PARTITION BY position ORDER BY entry)),

@@ -12,7 +12,7 @@ use onceward_core::{
 use onceward_postgres::{Cells, Connection, Error, Value, values};
 
 use super::database::Database;
-use crate::{StoreError, rules::Taken};
+use crate::{StoreError, WithheldQuery, rules::Taken};
 
 /// What a batch knows of numbered streams, so that an event which comes in its turn costs no round trip.
 #[derive(Default)]
@@ -89,16 +89,25 @@ pub(super) async fn take(
     }))
 }
 
-pub(super) async fn list(database: &Database, limit: usize) -> Result<(Vec<Withheld>, usize), StoreError> {
+pub(super) async fn list(
+    database: &Database,
+    query: &WithheldQuery,
+) -> Result<(Vec<Withheld>, usize), StoreError> {
     let select = "SELECT total, first.source, stream, events, since, first.id, first.cause, lowest,
                          1 + (SELECT coalesce(max(seq), 0) FROM onceward.events WHERE stream = it.stream)
                            + (SELECT coalesce(sum(last - gaps.first + 1), 0)::bigint FROM onceward.gaps WHERE stream = it.stream)
         FROM (SELECT state, stream, count(*) AS events, min(time) AS since, min(number) AS lowest, count(*) OVER () AS total
-              FROM onceward.withheld WHERE state IN ('held', 'set_aside') GROUP BY state, stream ORDER BY since LIMIT $1) AS it,
+              FROM onceward.withheld WHERE state IN ('held', 'set_aside') AND stream = coalesce($2, stream)
+              GROUP BY state, stream HAVING state <> 'held' OR min(time) <= coalesce($3, 'infinity') ORDER BY since LIMIT $1) AS it,
         LATERAL (SELECT source, id, cause FROM onceward.withheld WHERE state = it.state AND stream = it.stream ORDER BY entry LIMIT 1) AS first
         ORDER BY since";
     let (mut all, mut total) = (Vec::new(), 0);
-    for mut row in database.read(select, values![limit]).await?.iter().map(Cells::of) {
+    for mut row in database
+        .read(select, values![query.limit, &query.stream, query.gaps_until])
+        .await?
+        .iter()
+        .map(Cells::of)
+    {
         total = row.take();
         let (source, stream, events, since, first_id) =
             (row.take(), row.take(), row.take(), row.take(), row.take());

@@ -92,12 +92,12 @@ fn can_try(database: &Database, pool: &Pool, guess: &Guess) -> bool {
 /// Says whether it was right.
 async fn try_guess(database: &Database, pool: &Pool, guess: Guess<'_>) -> Result<bool, StoreError> {
     let before = guess.events[0].0.position - 1;
-    let (sql, values) = events::append(&guess.events, &database.epoch, true);
+    let (sql, values) = events::append(&guess.events, &database.epoch, Some(database.known()));
     match pool.run(sql, values).await {
         Ok(rows) if rows[0].get(0) => database.announce(before, &guess.confirm()).await,
         Ok(_) => return Ok(false),
-        // Whether it has committed is unknown.
-        Err(error) if error.code.is_empty() => return Err(error.into()),
+        // A lost connection or a shutdown: whether it has committed is unknown.
+        Err(error) if matches!(error.code.get(..2), None | Some("08" | "57")) => return Err(error.into()),
         Err(error) => {
             database.pool.clear_way(&error).await;
             return Ok(false);

@@ -7,6 +7,7 @@ CREATE TABLE kinds (
     PRIMARY KEY (type, block, source)
 ) STRICT;
 CREATE INDEX kinds_by_source ON kinds (source, block);
+CREATE INDEX kinds_by_both ON kinds (type, source, block);
 INSERT INTO kinds
 SELECT type, position / 1024, source, json_group_array(position) FROM events
 WHERE position < (SELECT (max(position) + 1) / 1024 * 1024 FROM events) GROUP BY 1, 2, 3;

@@ -6,6 +6,7 @@ mod index;
 pub(crate) mod open;
 mod progress;
 mod readers;
+mod removal;
 mod search;
 mod streams;
 #[cfg(test)]
@@ -39,7 +40,8 @@ use tokio::{sync::oneshot, task};
 use writer::{Job, Request, Writer};
 
 use crate::{
-    Feed, Kind, Lease, Limit, OpenError, Store, StoreError, StreamQuery, Survey,
+    Feed, Kind, Lease, Limit, OpenError, Removal, Store, StoreError, StreamQuery, Summary, Survey,
+    WithheldContent, WithheldKey, WithheldQuery,
     contract::NoteChange,
     feed::RECENT_BYTES,
     rules::{Done, Work},
@@ -63,6 +65,8 @@ struct Shared {
     feed: Feed,
     index: Index,
     write_error: Mutex<Option<StoreError>>,
+    /// Callers who wait for the writer to scrub the file, which it can do only between transactions.
+    scrubs: Mutex<Vec<oneshot::Sender<Result<(), StoreError>>>>,
 }
 
 /// Tests shrink these, to meet in a few events what takes millions.
@@ -101,7 +105,14 @@ impl Sqlite {
             connection.query_row(select, [], |row| row.try_into()).map_err(|error| unusable(&error))?;
         let index = Index::load(&connection, tuning).map_err(|error| unusable(&error))?;
         let feed = Feed::new(head, tuning.recent_bytes);
-        let shared = Arc::new(Shared { path, tuning, feed, index, write_error: Mutex::default() });
+        let shared = Arc::new(Shared {
+            path,
+            tuning,
+            feed,
+            index,
+            write_error: Mutex::default(),
+            scrubs: Mutex::default(),
+        });
 
         let (jobs, queue) = mpsc::channel();
         let writer = Writer::new(shared.clone(), connection, lock);
@@ -148,8 +159,8 @@ impl Store for Sqlite {
         self.write(|batch| batch.perform(work)).await
     }
 
-    async fn withheld(&self, limit: usize) -> Result<(Vec<Withheld>, usize), StoreError> {
-        self.readers.read(move |log| withheld::list(log, limit)).await
+    async fn withheld(&self, query: WithheldQuery) -> Result<(Vec<Withheld>, usize), StoreError> {
+        self.readers.read(move |log| withheld::list(log, &query)).await
     }
 
     async fn read_log(&self, after: Position, filter: Arc<Filter>, limit: Limit) -> Result<Page, StoreError> {
@@ -193,8 +204,8 @@ impl Store for Sqlite {
         self.readers.read(|log| log.sources()).await
     }
 
-    async fn trace(&self, event_id: String) -> Result<Vec<TraceEntry>, StoreError> {
-        self.readers.read(move |log| trace::read(log, &event_id)).await
+    async fn trace(&self, event_id: String, stream: Option<String>) -> Result<Vec<TraceEntry>, StoreError> {
+        self.readers.read(move |log| trace::read(log, &event_id, stream.as_deref())).await
     }
 
     async fn arrivals_at(&self, positions: Vec<Position>, kind: Kind) -> Result<Vec<TraceEntry>, StoreError> {
@@ -279,6 +290,37 @@ impl Store for Sqlite {
         };
         let values = rusqlite::params_from_iter([kind.to_owned(), name].into_iter().chain(json));
         self.write(move |batch| batch.log.connection.execute(sql, values).map(drop)).await
+    }
+
+    async fn unpruned(&self, after: Position, through: Position) -> Result<Vec<Summary>, StoreError> {
+        self.readers.read(move |log| removal::unpruned(log, after, through)).await
+    }
+
+    async fn withheld_after(&self, key: WithheldKey) -> Result<Vec<WithheldContent>, StoreError> {
+        self.readers.read(move |log| removal::withheld_after(log.connection, &key)).await
+    }
+
+    async fn remove(&self, removal: Removal) -> Result<(), StoreError> {
+        let done = self.write(|batch| removal::remove(batch.log.connection, &removal).map(|()| removal));
+        if let Removal::Events(positions, _) = done.await? {
+            self.feed().forget(positions.into_iter().max().unwrap_or(0));
+        }
+        Ok(())
+    }
+
+    async fn expire_trace(&self, after: Position, until: Timestamp) -> Result<Option<Position>, StoreError> {
+        self.write(move |batch| removal::expire_trace(batch.log.connection, after, until)).await
+    }
+
+    async fn scrub(&self) -> Result<Option<&'static str>, StoreError> {
+        let (reply, answer) = oneshot::channel();
+        self.shared.scrubs.lock().push(reply);
+        self.write(|_| Ok(())).await?;
+        answer.await.unwrap_or(Err(StoreError::Closed)).map(|()| None)
+    }
+
+    async fn copy_to(&self, file: PathBuf) -> Result<bool, StoreError> {
+        self.readers.read(move |log| open::copy(log.connection, &file).map(|()| true)).await
     }
 
     async fn close(&self) {

@@ -13,7 +13,7 @@ use uuid::Uuid;
 use crate::OpenError;
 
 /// "ONCE"
-const APPLICATION_ID: i32 = 0x4f4e_4345;
+pub(crate) const APPLICATION_ID: i32 = 0x4f4e_4345;
 
 /// Each takes the file from the format version before it. A released one is never edited.
 const FORMATS: [&str; 2] = [include_str!("format_1.sql"), include_str!("format_2.sql")];
@@ -36,11 +36,7 @@ pub(crate) fn open(given: &Path) -> Result<Opened, OpenError> {
         create_private(given).map_err(|error| unusable(&error))?;
     }
     let path = fs::canonicalize(given).map_err(|error| unusable(&error))?;
-    let lock = create_private(&path.with_added_extension("lock")).map_err(|error| unusable(&error))?;
-    lock.try_lock().map_err(|error| match error {
-        TryLockError::WouldBlock => OpenError::InUse(given.display().to_string()),
-        TryLockError::Error(error) => unusable(&error),
-    })?;
+    let lock = lock(&path, given)?;
 
     let explain = |error: rusqlite::Error| match error.sqlite_error_code() {
         Some(ErrorCode::NotADatabase) => OpenError::Foreign(given.display().to_string()),
@@ -58,7 +54,25 @@ pub(crate) fn open(given: &Path) -> Result<Opened, OpenError> {
     Ok(Opened { connection, path, lock })
 }
 
-pub(super) fn connect(path: &Path, access: OpenFlags) -> rusqlite::Result<Connection> {
+pub(crate) fn lock(path: &Path, given: &Path) -> Result<File, OpenError> {
+    let unusable = |error: io::Error| OpenError::Unusable {
+        path: given.display().to_string(),
+        cause: error.to_string(),
+    };
+    let lock = create_private(&path.with_added_extension("lock")).map_err(unusable)?;
+    lock.try_lock().map_err(|error| match error {
+        TryLockError::WouldBlock => OpenError::InUse(given.display().to_string()),
+        TryLockError::Error(error) => unusable(error),
+    })?;
+    Ok(lock)
+}
+
+/// Into an empty file, as of one moment.
+pub(crate) fn copy(connection: &Connection, to: &Path) -> rusqlite::Result<()> {
+    connection.execute("VACUUM INTO ?1", [to.to_string_lossy()]).map(drop)
+}
+
+pub(crate) fn connect(path: &Path, access: OpenFlags) -> rusqlite::Result<Connection> {
     let connection = Connection::open_with_flags(path, access | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
     connection.busy_timeout(Duration::from_secs(1))?;
     connection.set_prepared_statement_cache_capacity(64);

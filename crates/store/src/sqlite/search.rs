@@ -33,10 +33,10 @@ pub(super) fn arrivals_at(log: Log, positions: &[Position], kind: &Kind) -> Resu
 }
 
 pub(super) fn positions_of(log: Log, kind: &Kind, block: u64) -> Result<Vec<Position>> {
-    let is_it = if kind.name.is_some() {
-        "kinds.type = ?1 AND +source = coalesce(?2, source)"
-    } else {
-        "source = ?2"
+    let is_it = match (&kind.name, &kind.source) {
+        (Some(_), Some(_)) => "kinds.type = ?1 AND source = ?2",
+        (Some(_), None) => "kinds.type = ?1",
+        (None, _) => "source = ?2",
     };
     let select = format!(
         "SELECT value FROM kinds, json_each(positions)
@@ -62,7 +62,9 @@ pub(super) fn stream_arrivals(log: Log, stream: &str, before: Seq, limit: usize)
 
 pub(super) fn duplicates(log: Log, until: Timestamp, limit: usize) -> Result<Vec<TraceEntry>> {
     let _snapshot = log.connection.unchecked_transaction()?;
-    let mut select = log.connection.prepare_cached("SELECT position, time, secret FROM trace WHERE result = 'duplicate' AND time < ?1 ORDER BY time DESC LIMIT ?2")?;
+    let mut select = log.connection.prepare_cached("SELECT position, time, secret FROM trace WHERE result = 'duplicate' AND time < ?1
+        AND time >= (SELECT min(time) FROM (SELECT time FROM trace WHERE result = 'duplicate' AND time < ?1 ORDER BY time DESC LIMIT ?2))
+        ORDER BY time DESC")?;
     let entry = |row: &Row| {
         let (time, secret) = (timestamp(row.get(1)?)?, row.get(2)?);
         Ok(log

@@ -45,10 +45,21 @@ pub(super) fn record_attempts(connection: &Connection, track: &Track, attempts: 
     Ok(())
 }
 
-pub(super) fn read(log: Log, event_id: &str) -> Result<Vec<TraceEntry>> {
+pub(super) fn read(log: Log, event_id: &str, stream: Option<&str>) -> Result<Vec<TraceEntry>> {
     let mut entries = super::withheld::trace(log.connection, event_id)?;
-    for position in log.index.by_id(log.connection, event_id, MAX_TRACE_ENTRIES)? {
-        if let Some(event) = log.summary(position)?.filter(|event| event.id == event_id) {
+    let positions = match stream {
+        // More streams may share the id than `by_id` lists.
+        Some(stream) => {
+            let source = log.stream_head(stream)?.map(|head| head.source).unwrap_or_default();
+            Vec::from_iter(log.first_copy(&source, stream, event_id)?.map(|event| event.position))
+        }
+        None => log.index.by_id(log.connection, event_id, MAX_TRACE_ENTRIES)?,
+    };
+    for position in positions {
+        if let Some(event) = log
+            .summary(position)?
+            .filter(|event| event.id == event_id && stream.is_none_or(|stream| stream == &*event.stream))
+        {
             entries.extend(story(log.connection, &event)?);
         }
         entries.drain(..entries.len().saturating_sub(MAX_TRACE_ENTRIES));

@@ -11,7 +11,7 @@ use onceward_core::{
 use rusqlite::{Connection, OptionalExtension, Result, Row, params};
 
 use super::events::{Log, timestamp};
-use crate::{rules::Taken, summary::withheld_entry};
+use crate::{WithheldQuery, rules::Taken, summary::withheld_entry};
 
 pub(super) fn skipped(connection: &Connection, stream: &str) -> Result<u64> {
     let select = "SELECT coalesce(sum(last - first + 1), 0) FROM gaps WHERE stream = ?1";
@@ -81,14 +81,19 @@ pub(super) fn take(connection: &Connection, stream: &Arc<str>, state: &str) -> R
     connection.prepare_cached(delete)?.query_row([state, stream], read).optional()
 }
 
-pub(super) fn list(log: Log, limit: usize) -> Result<(Vec<Withheld>, usize)> {
+pub(super) fn list(log: Log, query: &WithheldQuery) -> Result<(Vec<Withheld>, usize)> {
     // Beside min(), SQLite takes the other columns from the same row.
     let mut select = log.connection.prepare_cached(
         "SELECT source, stream, count(*), min(time) AS since, id, cause, count(*) OVER (),
                 (SELECT min(number) FROM withheld AS held WHERE held.state = 'held' AND held.stream = withheld.stream)
-         FROM withheld WHERE state IN ('held', 'set_aside') GROUP BY state, stream ORDER BY since LIMIT ?1",
+         FROM withheld WHERE state IN ('held', 'set_aside') AND stream = coalesce(?2, stream)
+         GROUP BY state, stream HAVING state <> 'held' OR since <= coalesce(?3, since) ORDER BY since LIMIT ?1",
     )?;
-    let (mut rows, mut all, mut total) = (select.query([limit])?, Vec::new(), 0);
+    let (mut rows, mut all, mut total) = (
+        select.query((query.limit, &query.stream, query.gaps_until.map(Timestamp::as_millisecond)))?,
+        Vec::new(),
+        0,
+    );
     while let Some(row) = rows.next()? {
         let (source, stream, events, since, first_id, cause, count, next): (
             _,
@@ -114,13 +119,14 @@ pub(super) fn list(log: Log, limit: usize) -> Result<(Vec<Withheld>, usize)> {
 }
 
 pub(super) fn trace(connection: &Connection, id: &str) -> Result<Vec<TraceEntry>> {
-    let select = "SELECT time, state = 'held', source, stream, copies, secret, nullif(concat_ws('; ', note, cause), '') FROM withheld WHERE id = ?1";
+    let select = "SELECT time, state = 'held', source, stream, copies, secret, nullif(concat_ws('; ', note, cause), ''), type FROM withheld WHERE id = ?1";
     let entry = |row: &Row| {
-        let (time, is_held, source, stream, attempt, secret, cause) = row.try_into()?;
+        let (time, is_held, source, stream, attempt, secret, cause, event_type) = row.try_into()?;
         Ok(TraceEntry {
             stream,
             attempt,
             cause,
+            event_type,
             ..withheld_entry(id, timestamp(time)?, is_held, source, secret)
         })
     };

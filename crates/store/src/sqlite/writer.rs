@@ -77,6 +77,10 @@ impl Writer {
             let mut batch = vec![first];
             let committed = self.commit(&mut batch, jobs);
             batch.into_iter().for_each(|job| job.answer(committed.clone()));
+            let scrubs = std::mem::take(&mut *self.shared.scrubs.lock());
+            for reply in scrubs {
+                _ = reply.send(super::removal::scrub(&self.connection));
+            }
             self.commits += 1;
             if self.commits.is_multiple_of(COMMITS_BETWEEN_WAL_CHECKS) {
                 self.bound_wal();

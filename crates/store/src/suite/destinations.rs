@@ -65,7 +65,7 @@ pub async fn the_trace_tells_an_events_story(backend: impl Backend) {
     store.ingest(copy).await.unwrap();
     attempt(2, TraceResult::Delivered).await.unwrap();
 
-    let story = store.trace("wanted".into()).await.unwrap();
+    let story = store.trace("wanted".into(), None).await.unwrap();
     let told: Vec<_> =
         story.iter().map(|it| (it.result, it.attempt, it.secret, it.destination.as_deref())).collect();
     let expected = [
@@ -75,7 +75,7 @@ pub async fn the_trace_tells_an_events_story(backend: impl Backend) {
         (TraceResult::Delivered, Some(2), None, Some("app")),
     ];
     assert_eq!(told, expected);
-    assert_eq!(store.trace("unknown".into()).await, Ok(vec![]));
+    assert_eq!(store.trace("unknown".into(), None).await, Ok(vec![]));
 }
 
 pub async fn a_replay_keeps_its_own_place_and_clears_the_dead_letters_that_it_delivers(
@@ -108,7 +108,7 @@ pub async fn a_replay_keeps_its_own_place_and_clears_the_dead_letters_that_it_de
         (page.total, Vec::from_iter(page.dead_letters.iter().map(|it| &*it.event_id))),
         (2, vec!["three"])
     );
-    assert_eq!(store.trace("two".into()).await.unwrap()[1].replay.as_deref(), Some("rp_1"));
+    assert_eq!(store.trace("two".into(), None).await.unwrap()[1].replay.as_deref(), Some("rp_1"));
     let cursor = async |track: &Track| {
         store.load_progress(track.clone()).await.unwrap().map(|saved| saved.place.cursor)
     };

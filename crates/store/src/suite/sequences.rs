@@ -21,7 +21,14 @@ async fn ids(store: &dyn Store, stream: &str) -> Vec<String> {
 }
 
 async fn reasons(store: &dyn Store) -> Vec<(u64, Reason)> {
-    store.withheld(10).await.unwrap().0.into_iter().map(|it| (it.events, it.reason)).collect()
+    store
+        .withheld(crate::WithheldQuery::first(10))
+        .await
+        .unwrap()
+        .0
+        .into_iter()
+        .map(|it| (it.events, it.reason))
+        .collect()
 }
 
 pub async fn any_arrival_of_numbered_events_ends_in_their_order(backend: impl Backend) {
@@ -37,7 +44,7 @@ pub async fn any_arrival_of_numbered_events_ends_in_their_order(backend: impl Ba
 
     let store = backend.reopen(store).await;
     assert_eq!((store.feed().head(), reasons(&*store).await), (0, vec![(EVENTS - 1, Reason::Gap(1, 1))]));
-    assert_eq!(store.trace("99".into()).await.unwrap()[0].result, TraceResult::Held);
+    assert_eq!(store.trace("99".into(), None).await.unwrap()[0].result, TraceResult::Held);
     assert_eq!(store.ingest(numbered("1", 1)).await.unwrap().outcome, Outcome::New);
     assert_eq!(ids(&*store, "shop:a").await, Vec::from_iter((1..=EVENTS).map(|number| number.to_string())));
     assert_eq!((store.ingest(numbered("7", 7)).await.unwrap().seq, reasons(&*store).await), (7, vec![]));
@@ -86,7 +93,11 @@ pub async fn a_skipped_gap_is_recorded_and_leaves_seq_without_one(backend: impl 
     let absent = store.absences("shop:a".into(), 9).await.unwrap();
     assert_eq!((absent.skipped[0].first, absent.skipped[0].last, absent.withheld[0].number), (2, 3, Some(7)));
     assert!(
-        store.trace("4".into()).await.unwrap()[0].cause.as_ref().unwrap().contains("skipped numbers 2 to 3")
+        store.trace("4".into(), None).await.unwrap()[0]
+            .cause
+            .as_ref()
+            .unwrap()
+            .contains("skipped numbers 2 to 3")
     );
     assert_eq!(store.ingest(numbered("2", 2)).await.unwrap().outcome, Outcome::SetAside);
     store.ingest(numbered("6", 6)).await.unwrap();

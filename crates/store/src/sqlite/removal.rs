@@ -1,0 +1,112 @@
+//! Pruning, erasing and expiring, and getting the old bytes out of the file.
+
+use jiff::Timestamp;
+use onceward_core::{Absence, Content, KeptHeaders, Position};
+use rusqlite::{Connection, Result, Row, params_from_iter, types::Value};
+
+use super::events::Log;
+use crate::{
+    Removal, StoreError, Summary, WithheldContent, WithheldKey,
+    removal::{ERASED_CAUSE, TRACE_ROWS_A_STEP, WITHHELD_A_PAGE},
+};
+
+/// Each waits a second for readers.
+const TRIES_TO_EMPTY_WAL: usize = 30;
+
+pub(super) fn unpruned(log: Log, after: Position, through: Position) -> Result<Vec<Summary>> {
+    let mut select = log.connection.prepare_cached(
+        "SELECT position FROM events WHERE position > ?1 AND position <= ?2 AND headers <> ?3",
+    )?;
+    let found = select.query_map((after, through, Absence::Pruned.mark()), |row| log.summary(row.get(0)?))?;
+    found.filter_map(Result::transpose).collect()
+}
+
+pub(super) fn withheld_after(
+    connection: &Connection,
+    (id, source): &WithheldKey,
+) -> Result<Vec<WithheldContent>> {
+    let select = "SELECT source, stream, id, type, headers, body FROM withheld WHERE (id, source) > (?1, ?2) ORDER BY id, source LIMIT ?3";
+    let read = |row: &Row| {
+        let (source, stream, id, kind, headers, body): (_, _, String, String, _, Vec<u8>) = row.try_into()?;
+        Ok(WithheldContent {
+            source,
+            stream,
+            content: Content { headers: KeptHeaders(headers), ..Content::new(id, kind, body) },
+        })
+    };
+    connection.prepare_cached(select)?.query_map((id, source, WITHHELD_A_PAGE), read)?.collect()
+}
+
+pub(super) fn remove(connection: &Connection, removal: &Removal) -> Result<()> {
+    let blank_causes = |test: &str, value: &str| {
+        ["waiting", "dead_letters", "trace"].into_iter().try_for_each(|table| {
+            connection
+                .execute(&format!("UPDATE {table} SET cause = ?1 WHERE {test}"), [ERASED_CAUSE, value])
+                .map(drop)
+        })
+    };
+    match removal {
+        Removal::Events(positions, absence) => {
+            positions.iter().try_for_each(|&position| blank(connection, position, *absence))?;
+            if *absence == Absence::Erased {
+                blank_causes(
+                    "position IN (SELECT value FROM json_each(?2))",
+                    &serde_json::json!(positions).to_string(),
+                )?;
+            }
+        }
+        Removal::Withheld((id, source)) => {
+            let update =
+                "UPDATE withheld SET note = NULL, headers = ?3, body = x'' WHERE id = ?1 AND source = ?2";
+            connection.prepare_cached(update)?.execute((id, source, Absence::Erased.mark()))?;
+        }
+        Removal::Causes(text) => {
+            blank_causes("instr(cause, ?2)", text)?;
+            connection.execute(
+                "UPDATE tracks SET paused_cause = ?1 WHERE instr(paused_cause, ?2)",
+                [ERASED_CAUSE, text],
+            )?;
+        }
+    }
+    Ok(())
+}
+
+/// An UPDATE would leave the page nearly empty for good. Only a DELETE makes SQLite merge pages, and so free them.
+fn blank(connection: &Connection, position: Position, absence: Absence) -> Result<()> {
+    let delete = "DELETE FROM events WHERE position = ?1
+                  RETURNING position, source, stream, seq, id, type, time, schema_version, terminal, snapshot, secret";
+    let kept: Vec<Value> = connection
+        .prepare_cached(delete)?
+        .query_row([position], |row| (0..11).map(|column| row.get(column)).collect())?;
+    let insert = "INSERT INTO events VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, NULL, ?12, x'')";
+    connection
+        .prepare_cached(insert)?
+        .execute(params_from_iter(kept.into_iter().chain([absence.mark().to_vec().into()])))?;
+    connection.prepare_cached("DELETE FROM trace WHERE position = ?1")?.execute([position]).map(drop)
+}
+
+pub(super) fn expire_trace(
+    connection: &Connection,
+    after: Position,
+    until: Timestamp,
+) -> Result<Option<Position>> {
+    let select = "SELECT max(position) FROM (SELECT position FROM trace WHERE position > ?1 ORDER BY position LIMIT ?3)
+                  CROSS JOIN events USING (position) WHERE time < ?2";
+    let through =
+        connection.query_row(select, (after, until.as_millisecond(), TRACE_ROWS_A_STEP), |row| row.get(0))?;
+    let delete = "DELETE FROM trace WHERE position > ?1 AND position <= ?3 AND time < ?2";
+    connection.execute(delete, (after, until.as_millisecond(), through)).map(|_| through)
+}
+
+/// `secure_delete` would not do: it leaves the copies that earlier moves between pages have made.
+pub(super) fn scrub(connection: &Connection) -> Result<(), StoreError> {
+    connection.execute_batch("VACUUM")?;
+    for _ in 0..TRIES_TO_EMPTY_WAL {
+        if !connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get::<_, bool>(0))? {
+            return Ok(());
+        }
+    }
+    Err(StoreError::Failed(
+        "a long read, such as a backup, keeps the old pages in use; erase again when it has ended".into(),
+    ))
+}
