@@ -52,6 +52,14 @@ pub struct Client {
 #[error("{0}")]
 pub struct Unreachable(String);
 
+/// A read met pruned events, and can go on after this offset.
+#[derive(Debug, thiserror::Error)]
+#[error("{detail}")]
+pub struct Pruned {
+    pub after: u64,
+    detail: String,
+}
+
 impl Remote {
     pub fn connect(&self) -> Result<Client> {
         let origin = self.config.clone().map_or(Origin::Default, Origin::File);
@@ -137,6 +145,9 @@ impl Client {
             Some(detail) => printable(detail),
             None => format!("{origin} answered {status}; check that it is the gateway"),
         };
+        if let Some(after) = problem["after"].as_u64() {
+            bail!(Pruned { after, detail: refusal });
+        }
         if status.is_server_error() { bail!(Unreachable(refusal)) } else { bail!(refusal) }
     }
 

@@ -42,7 +42,21 @@ impl Init {
             }
             _ => "",
         };
+        let signing = match self.scheme.name {
+            "sendgrid" => {
+                "# Only SendGrid has its private key, so deliveries are signed as Standard Webhooks, with a secret of yours.\nsecrets = [\"env:APP_SECRET\"]"
+            }
+            _ => {
+                "# With the source's scheme and secret, an existing handler needs no change.\nscheme = \"{scheme}\"\nsecrets = [\"env:ONCEWARD_SECRET\"]"
+            }
+        };
+        let urls = if self.scheme.signs_url() {
+            "`public_url` and your handler's URL"
+        } else {
+            "your handler's URL"
+        };
         let text = include_str!("onceward.template.toml")
+            .replace("{signing}", signing)
             .replace("{scheme}", self.scheme.name)
             .replace("{more}\n", more)
             .replace("{id}", &format!("{:?}", usual.id))
@@ -58,9 +72,7 @@ impl Init {
             ErrorKind::AlreadyExists => anyhow!("{name} is there already; edit it, or name another file"),
             _ => anyhow!("{name} cannot be written: {error}"),
         })?;
-        Ok(say!(
-            "Wrote {name}. Put your handler's URL in it, set ONCEWARD_SECRET, and run `onceward check`."
-        )?)
+        Ok(say!("Wrote {name}. Put {urls} in it, set ONCEWARD_SECRET, and run `onceward check`.")?)
     }
 }
 

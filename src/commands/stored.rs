@@ -53,6 +53,9 @@ pub struct Restore {
     /// The store [default: onceward.db]
     #[arg(long, value_name = "FILE")]
     store: Option<String>,
+    /// Do not ask before going on without a file, on SQLite
+    #[arg(long, short)]
+    yes: bool,
 }
 
 impl Erase {
@@ -73,7 +76,9 @@ impl Erase {
         let show = |done: &Erasure| {
             say!("{} {}.", if self.dry_run { "Would erase" } else { "Erased" }, count(done.events, "event"))?;
             for name in &done.projections {
-                say!("The projection {name} keeps what it took from them, until: onceward rebuild {name}")?;
+                say!(
+                    "The projection {name} may still hold what is erased or pruned, until: onceward rebuild {name}"
+                )?;
             }
             for name in &done.names {
                 say!(
@@ -113,12 +118,29 @@ impl Restore {
     pub async fn run(self) -> Result<()> {
         let overrides = Overrides { store: self.store, ..Overrides::default() };
         let at = Locations::load(&self.config.map_or(Origin::Default, Origin::File), &overrides)?;
+        if at.postgres.is_none() && self.file.is_none() && !self.yes {
+            confirm(
+                "No backup is named, so the store keeps its events, gets a new epoch, and has its destinations paused.",
+            )?;
+        }
         let Restored { events, last_time, paused, kept } = match (&at.postgres, &self.file) {
             (Some(address), None) => restore_postgres(address).await?,
             (Some(_), Some(_)) => bail!(Usage("the store is in PostgreSQL; put its data back with pg_restore, and then run this with no file".into())),
             (None, file) => restore_sqlite(&at.store, file.as_deref())?,
         };
-        say!("Restored {}, under a new epoch.", count(events, "event"))?;
+        let (store, events) = (
+            at.postgres
+                .as_ref()
+                .map_or(std::path::absolute(&at.store)?.display().to_string(), ToString::to_string),
+            count(events, "event"),
+        );
+        match (&self.file, &kept) {
+            (Some(_), Some(_)) => say!("Restored {events} into {store}, under a new epoch."),
+            (Some(_), None) => say!(
+                "Restored {events} into {store}. No store was there: if the gateway's is elsewhere, give --config."
+            ),
+            (None, _) => say!("No file was given, so {store} keeps its {events}, under a new epoch."),
+        }?;
         if let Some(time) = last_time {
             say!("What came after {time:.0} is not in it: have providers and producers send that again.")?;
         }

@@ -11,7 +11,7 @@ use reqwest::Method;
 use serde_json::value::RawValue;
 
 use crate::{
-    client::{Client, Remote, Unreachable},
+    client::{Client, Pruned, Remote, Unreachable},
     output::{FAINT, printable, say},
 };
 
@@ -111,7 +111,7 @@ impl Tail {
         }
     }
 
-    async fn read(&self, client: &Client, after: u64, epoch: Option<&str>, wait: bool) -> Result<Page> {
+    async fn read(&self, client: &Client, mut after: u64, epoch: Option<&str>, wait: bool) -> Result<Page> {
         let request = match &self.stream {
             Some(stream) => client.request(Method::GET, &["streams", stream, "events"]),
             None => client.request(Method::GET, &["events"]),
@@ -123,7 +123,16 @@ impl Tail {
             ("epoch", epoch),
             ("wait", wait.then_some("30s")),
         ];
-        client.call(request.query(&[("after", after), ("limit", 1000)]).query(&optional)).await
+        loop {
+            let request =
+                request.try_clone().expect("it has no body").query(&[("after", after), ("limit", 1000)]);
+            match client.call(request.query(&optional)).await.map_err(anyhow::Error::downcast) {
+                Err(Ok(Pruned { after: through, .. })) => after = through,
+                Err(Err(error)) => return Err(error),
+                Ok(page) => return Ok(page),
+            }
+            anstream::eprintln!("{FAINT}passing over pruned events, up to {after}{FAINT:#}");
+        }
     }
 
     fn print(&self, json: &RawValue) -> Result<()> {

@@ -36,6 +36,9 @@ async fn however_a_webhook_is_wrapped_it_is_the_same_event() {
     for request in [
         gateway.webhook("shop", signed(SECRET, body), gzip(body)).header("content-encoding", "gzip"),
         gateway.shop_request(gzip(body)).header("content-encoding", "GZIP"),
+        gateway
+            .shop_request(gzip(&[&body[..], &vec![b' '; 1 << 20]].concat()))
+            .header("content-encoding", "gzip"),
         gateway.shop_request(*body).header("content-type", "Application/JSON; charset=UTF-8"),
         gateway.shop_request([b"\xef\xbb\xbf", &body[..]].concat()),
     ] {

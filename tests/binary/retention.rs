@@ -30,21 +30,25 @@ async fn pruning_keeps_ids_and_heads_and_refuses_whoever_reads_from_below() {
     let gateway = Gateway::start(&config).await;
     note(&gateway, "kept", "k", 0).await;
     gateway.order("e1", "o1", "paid").await;
+    note(&gateway, "kept", "between", 0).await;
     for id in ["1", "2", "3"] {
         note(&gateway, "job", id, id).await;
     }
     pruned(&gateway, "job", 3).await;
+    pruned(&gateway, "shop:o1", 1).await;
     assert_eq!(
-        handler.received(5).await.iter().filter(|it| it.header("onceward-erased").is_empty()).count(),
-        5
+        handler.received(6).await.iter().filter(|it| it.header("onceward-erased").is_empty()).count(),
+        6
     );
 
     let gateway = gateway.restart(Signal::TERM).await;
     assert_eq!(gateway.get("/v1/streams/job/events").await.problem(410, "pruned")["after"], 3);
     assert_eq!(gateway.get("/v1/events").await.ok()["next"], 1);
-    assert_eq!(gateway.get("/v1/events?after=1").await.problem(410, "pruned")["after"], 5);
+    assert_eq!(gateway.get("/v1/events?after=1").await.problem(410, "pruned")["after"], 2);
+    assert_eq!(gateway.get("/v1/events?after=3").await.problem(410, "pruned")["after"], 6);
     Answer::to(gateway.sse("/v1/streams/job/events").bearer_auth(TOKEN)).await.problem(410, "pruned");
-    assert_eq!(gateway.get("/v1/events?stream_prefix=kept").await.ok()["next"], 5);
+    assert_eq!(gateway.get("/v1/events?stream_prefix=kept").await.ok()["next"], 6);
+    gateway.run(&["tail", "--no-follow"]).await.says(0, "between").says(0, "pruned events, up to 6");
     gateway.run(&["rebuild", "counts"]).await.says(1, "has pruned some of the events");
     gateway.run(&["replay", "-d", "app"]).await.says(1, "has pruned some of the events");
 
@@ -168,4 +172,5 @@ async fn after_an_erasure_no_reader_handler_or_file_has_the_text() {
         assert!(!String::from_utf8_lossy(&delivery.body).contains("@example"));
     }
     gateway.run(&["erase", "--stream", "a", "--yes"]).await.says(0, "Erased 1 event.");
+    gateway.run(&["erase", "--stream", "a", "--yes"]).await.says(0, "Erased 0").says(0, "rebuild counts");
 }

@@ -32,6 +32,7 @@ async fn a_restore_refuses_old_cursors_and_outside_tables_and_pauses_destination
     for unfit in ["cut.db", "empty.db", "onceward.toml", "absent.db"] {
         folder.run(&["restore", unfit]).await.says(1, "is no whole backup");
     }
+    folder.run(&["restore"]).await.says(2, "Add --yes");
     let printed = folder.run(&["restore", "copy.db"]).await;
     printed.says(0, "Restored 2 events").says(0, "app is paused");
 
@@ -122,7 +123,7 @@ async fn a_postgres_dump_opens_whole_after_its_one_extra_step() {
     folder.run(&["restore"]).await.says(1, "there is no store in");
     postgres.sql(&String::from_utf8(fixture("postgres-1.sql")).unwrap());
     let epoch = postgres.sql("SELECT epoch FROM onceward.log");
-    folder.run(&["restore"]).await.says(0, "Restored 5 events").says(0, "app is paused");
+    folder.run(&["restore"]).await.says(0, "keeps its 5 events").says(0, "app is paused");
     let gateway = Gateway::start_in(&folder).await;
     gateway.get(&format!("/v1/events?after={epoch}:2")).await.problem(410, "wrong_epoch");
     gateway.run(&["backup", "copy.db"]).await.says(1, "pg_dump");

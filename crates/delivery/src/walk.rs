@@ -5,7 +5,8 @@ use std::{mem, sync::Arc, time::Duration};
 use jiff::Timestamp;
 use onceward_core::{
     Event, Filter, Page, Position,
-    scheduler::{Action, LANE_BYTES, Place, Policy, Report, Saved, Scheduler, Track, Valve},
+    scheduler::{Action, LANE_BYTES, Place, Policy, Reply, Report, Saved, Scheduler, Track, Valve},
+    trace::drop_quote,
 };
 use onceward_store::{Cursor, Lease, Limit, Scope, Store, StoreError};
 use tokio::{
@@ -105,19 +106,26 @@ impl Walk {
     fn start_send(&self, mut event: Arc<Event>, attempt: u32, shared: &mut Shared) {
         let (destination, replay) = (shared.destination.clone(), self.track.replay.clone());
         let has_gaps = event.seq > 1 && !self.filter.types.is_empty();
-        let lookup = has_gaps.then(|| (shared.store.clone(), Arc::new(destination.policy.filter.clone())));
+        let lookup = has_gaps.then(|| Arc::new(destination.policy.filter.clone()));
         let mut envelope = Envelope { previous_seq: event.seq - 1, attempt, replay, new_id: self.new_ids };
-        let may_be_erased =
-            (event.position <= shared.store.feed().blanked().through).then(|| shared.store.clone());
+        let store = shared.store.clone();
         shared.tasks.spawn(async move {
-            if let Some(store) = may_be_erased {
+            let before = store.feed().blanked();
+            if event.position <= before.through {
                 event = persist(|| store.read_at(vec![event.position])).await.remove(0);
             }
-            if let Some((store, filter)) = lookup {
+            if let Some(filter) = lookup {
                 envelope.previous_seq =
                     persist(|| store.previous_seq(event.stream.clone(), event.seq, filter.clone())).await;
             }
-            let report = destination.target.send(&event, &envelope).await;
+            let mut report = destination.target.send(&event, &envelope).await;
+            if let Reply::Failed { cause, .. } | Reply::Gone { cause } = &mut report.reply
+                && let after = store.feed().blanked()
+                && after != before
+                && event.position <= after.through
+            {
+                drop_quote(cause);
+            }
             (envelope.replay, Done::Sent(event, attempt, report))
         });
     }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use onceward_core::{
-    Duty, Position,
+    Duty, Filter, Position,
     wire::{FailedEvent, ProjectionState, ProjectionStatus, ProjectionTrouble},
 };
 use onceward_store::{Notes, Store, StoreError};
@@ -117,8 +117,13 @@ impl Projection {
     }
 
     /// The events that its newest version takes.
-    pub fn filter(&self) -> onceward_core::Filter {
+    pub fn filter(&self) -> Filter {
         self.settings().definition.filter()
+    }
+
+    /// The events that the version which answers takes, and whether it still follows the log.
+    pub fn answering(&self) -> Option<(Filter, bool)> {
+        self.versions.lock().active.as_ref().map(|version| ((*version.filter).clone(), version.can_follow))
     }
 
     pub(crate) fn is_run_here(&self) -> bool {

@@ -38,7 +38,7 @@ pub struct Version {
     pub trouble: Mutex<Option<ProjectionTrouble>>,
     /// False if it was built from another history of the log.
     pub can_follow: bool,
-    filter: Arc<Filter>,
+    pub filter: Arc<Filter>,
     position: AtomicU64,
 }
 

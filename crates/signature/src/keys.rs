@@ -79,7 +79,7 @@ impl Keys {
             }),
             Key::P256 { private: None, .. } => Some(BadKey {
                 index,
-                problem: "a public key cannot sign; make a private one with: openssl ecparam -name prime256v1 -genkey -noout, and give the handler its public half",
+                problem: "a public key cannot sign; make a private one with: openssl genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-256, name it in a [destinations.NAME] section, and give the handler its public half",
             }),
             _ => None,
         };

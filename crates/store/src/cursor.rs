@@ -6,6 +6,9 @@ use onceward_core::{Absence, Event, Filter, Page};
 
 use crate::{Limit, Store, StoreError};
 
+/// After a longer run of pruned events, a reader is refused again further on.
+const MAX_PRUNED_PAGES: usize = 200;
+
 #[derive(Debug, Clone)]
 pub enum Scope {
     /// Offsets are positions.
@@ -37,16 +40,9 @@ impl Cursor {
 
     /// Reads what is there now, which may be nothing.
     pub async fn read(&mut self, limit: Limit) -> Result<Page, StoreError> {
-        let mut page = match &self.scope {
-            Scope::Log(filter) => match self.store.feed().read(self.after, filter, limit) {
-                Some(page) => page,
-                None => self.store.read_log(self.after, filter.clone(), limit).await?,
-            },
-            Scope::Stream(stream) => self.store.read_stream(stream.clone(), self.after, limit).await?,
-        };
+        let mut page = self.page_after(self.after, limit).await?;
         if let Some(index) = page.events.iter().position(is_pruned).filter(|_| self.refuses_pruned) {
-            let event = &page.events[index];
-            let offset = if matches!(self.scope, Scope::Log(_)) { event.position } else { event.seq };
+            let offset = self.offset(&page.events[index]);
             if index == 0 {
                 return Err(StoreError::Pruned { after: self.end_of_pruned(offset).await? });
             }
@@ -57,14 +53,31 @@ impl Cursor {
         Ok(page)
     }
 
+    async fn page_after(&self, after: u64, limit: Limit) -> Result<Page, StoreError> {
+        match &self.scope {
+            Scope::Log(filter) => match self.store.feed().read(after, filter, limit) {
+                Some(page) => Ok(page),
+                None => self.store.read_log(after, filter.clone(), limit).await,
+            },
+            Scope::Stream(stream) => self.store.read_stream(stream.clone(), after, limit).await,
+        }
+    }
+
+    fn offset(&self, event: &Event) -> u64 {
+        if matches!(self.scope, Scope::Log(_)) { event.position } else { event.seq }
+    }
+
+    /// Kept events may lie between pruned ones, and a reader must not be sent past any.
     async fn end_of_pruned(&self, mut pruned: u64) -> Result<u64, StoreError> {
-        let Scope::Stream(stream) = &self.scope else { return self.store.pruned_through().await };
-        let mut kept = self.store.stream_head(stream.clone()).await?.map_or(0, |head| head.seq) + 1;
-        while pruned + 1 < kept {
-            let middle = pruned.midpoint(kept);
-            let page =
-                self.store.read_stream(stream.clone(), middle - 1, Limit { events: 1, bytes: 0 }).await?;
-            *if page.events.iter().any(is_pruned) { &mut pruned } else { &mut kept } = middle;
+        for _ in 0..MAX_PRUNED_PAGES {
+            let page = self.page_after(pruned, Limit { events: 1000, bytes: 1 << 20 }).await?;
+            if let Some(kept) = page.events.iter().find(|event| !is_pruned(event)) {
+                return Ok(self.offset(kept) - 1);
+            }
+            pruned = page.next;
+            if !page.more {
+                break;
+            }
         }
         Ok(pruned)
     }

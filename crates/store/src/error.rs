@@ -17,7 +17,7 @@ pub enum StoreError {
         "the node that does the {0} has stopped answering; in a few seconds, see whether this took effect"
     )]
     Unanswered(String),
-    #[error("[retention] has pruned some of those events; what is left begins after {after}")]
+    #[error("[retention] has pruned the next events, up to {after}, so what follows would not be whole")]
     Pruned {
         /// A position, or for a stream a seq.
         after: u64,

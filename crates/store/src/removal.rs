@@ -37,7 +37,7 @@ impl WithheldContent {
 }
 
 impl dyn Store {
-    pub(crate) async fn pruned_through(&self) -> Result<Position, StoreError> {
+    async fn pruned_through(&self) -> Result<Position, StoreError> {
         Ok(HORIZON.load(self).await?.remove("through").unwrap_or(0))
     }
 

@@ -11,7 +11,7 @@ use onceward_core::Position;
 use onceward_postgres::{Address, Cells, Pool, values};
 use rusqlite::{Connection, OpenFlags};
 
-use crate::{OpenError, postgres, sqlite::open};
+use crate::{OpenError, Sqlite, postgres, sqlite::open};
 
 const PAUSE_CAUSE: &str =
     "the store was restored, and what was delivered since its backup would be sent again";
@@ -49,7 +49,8 @@ pub fn restore_sqlite(store: &Path, backup: Option<&Path>) -> Result<Restored, R
     };
     let path = fs::canonicalize(store).or_else(|_| std::path::absolute(store))?;
     let (_lock, folder) = (open::lock(&path, store)?, path.parent().unwrap_or(&path));
-    let scratch = tempfile::tempdir_in(folder)?;
+    fs::create_dir_all(Sqlite::scratch_folder(&path))?;
+    let scratch = tempfile::tempdir_in(Sqlite::scratch_folder(&path))?;
     let fresh = tempfile::NamedTempFile::new_in(&scratch)?.into_temp_path();
     open::copy(&checked(backup).map_err(|cause| RestoreError::Unfit(backup.into(), cause))?, &fresh)?;
     let mut restored = renew(&fresh)?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use needle::Needle;
 use onceward_core::{
-    Absence, Content, Duty, Event,
+    Absence, Content, Duty, Event, Position,
     sequence::aside_stream,
     wire::{EraseOrder, Erasure},
 };
@@ -27,6 +27,7 @@ struct Eraser<'a> {
     needle: Option<Needle>,
     is_dry: bool,
     found: Erasure,
+    erased: Vec<Vec<Position>>,
 }
 
 /// Repeating it finishes one that was cut short.
@@ -50,6 +51,7 @@ pub(crate) async fn erase(app: &App, order: EraseOrder) -> Result<Erasure, Probl
         needle: order.containing.as_deref().map(Needle::new),
         is_dry: order.dry_run,
         found: Erasure::default(),
+        erased: Vec::new(),
     };
     // First, since one that is released meanwhile is then in the log.
     eraser.through_withheld(order.stream.as_deref()).await?;
@@ -61,6 +63,10 @@ pub(crate) async fn erase(app: &App, order: EraseOrder) -> Result<Erasure, Probl
         return Ok(eraser.found);
     }
     drop_quotes(app).await?;
+    // Again, for the attempts that destinations have only now saved.
+    for positions in eraser.erased {
+        app.store.remove(Removal::Events(positions, Absence::Erased)).await?;
+    }
     if let Some(text) = order.containing {
         app.store.remove(Removal::Causes(text)).await?;
     }
@@ -93,29 +99,35 @@ impl Eraser<'_> {
     }
 
     async fn through_log(&mut self, scope: Scope) -> Result<(), StoreError> {
-        let filters = Vec::from_iter(
-            self.app.live.load().projections.iter().map(|(name, it)| (name.clone(), it.filter())),
-        );
+        let mut filters = Vec::new();
+        for (name, projection) in &self.app.live.load().projections {
+            let answering = projection.answering().map(|(filter, _)| filter);
+            filters.extend(
+                answering.into_iter().chain([projection.filter()]).map(|filter| (name.to_string(), filter)),
+            );
+        }
         let (mut cursor, end) = (Cursor::new(self.app.store.clone(), scope, 0), self.app.store.feed().head());
         loop {
             let (page, needle) = (cursor.read(PAGE).await?, self.needle.clone());
             page.events.iter().for_each(|event| self.note_names(&event.stream, &event.content));
             let is_last = !page.more || page.events.last().is_none_or(|event| event.position >= end);
+            // What is blank already may have held the text, and its projections may not have been rebuilt.
+            let blank =
+                Vec::from_iter(page.events.iter().filter(|event| event.content.absence().is_some()).cloned());
             let search = move || {
                 Vec::from_iter(page.events.into_iter().filter(|event| is_meant(&needle, &event.content)))
             };
             let events: Vec<Arc<Event>> =
                 tokio::task::spawn_blocking(search).await.map_err(|_| StoreError::Closed)?;
             self.found.events += events.len() as u64;
-            let projections =
-                filters.iter().filter(|(_, filter)| events.iter().any(|event| filter.passes(event)));
-            self.found.projections.extend(projections.map(|(name, _)| name.to_string()));
+            let projections = filters
+                .iter()
+                .filter(|(_, filter)| events.iter().chain(&blank).any(|event| filter.passes(event)));
+            self.found.projections.extend(projections.map(|(name, _)| name.clone()));
             if !events.is_empty() {
-                self.remove(Removal::Events(
-                    events.iter().map(|event| event.position).collect(),
-                    Absence::Erased,
-                ))
-                .await?;
+                let positions = Vec::from_iter(events.iter().map(|event| event.position));
+                self.remove(Removal::Events(positions.clone(), Absence::Erased)).await?;
+                self.erased.push(positions);
             }
             if is_last {
                 return Ok(());

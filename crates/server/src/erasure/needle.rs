@@ -1,7 +1,6 @@
 //! Finding a text in a payload, however the sender has escaped it.
 
 use memchr::{memchr, memchr2, memmem::Finder};
-use serde_json::Value;
 
 /// JSON in a form in JSON is three.
 const MAX_LAYERS: usize = 3;
@@ -20,25 +19,34 @@ impl Needle {
 
     fn is_under(&self, layers: usize, bytes: &[u8]) -> bool {
         let Some(layers) = layers.checked_sub(1) else { return self.0.find(bytes).is_some() };
-        let in_json = || serde_json::from_slice(bytes).is_ok_and(|value| self.is_in_value(layers, &value));
         let in_form = || {
             url::form_urlencoded::parse(bytes)
                 .any(|(name, value)| [name, value].iter().any(|text| self.is_under(layers, text.as_bytes())))
         };
         self.0.find(bytes).is_some()
-            || (memchr(b'\\', bytes).is_some() && in_json())
+            || (memchr(b'\\', bytes).is_some() && self.is_under(layers, &unescaped(bytes)))
             || (memchr2(b'%', b'+', bytes).is_some() && in_form())
     }
+}
 
-    fn is_in_value(&self, layers: usize, value: &Value) -> bool {
-        match value {
-            Value::String(text) => self.is_under(layers, text.as_bytes()),
-            Value::Array(items) => items.iter().any(|item| self.is_in_value(layers, item)),
-            Value::Object(members) => members
-                .iter()
-                .any(|(name, item)| self.is_under(layers, name.as_bytes()) || self.is_in_value(layers, item)),
-            _ => false,
-        }
+/// Undoes JSON's escapes wherever they stand. A parser would give up on a body that is not quite JSON.
+fn unescaped(mut rest: &[u8]) -> Vec<u8> {
+    let unit = |bytes: &[u8]| {
+        u16::from_str_radix(str::from_utf8(bytes.strip_prefix(br"\u")?.get(..4)?).ok()?, 16).ok()
+    };
+    let mut plain = Vec::with_capacity(rest.len());
+    loop {
+        let units = Vec::from_iter(rest.chunks(6).map_while(unit));
+        plain.extend(String::from_utf16_lossy(&units).as_bytes());
+        let (byte, after) = match &rest[units.len() * 6..] {
+            [] => return plain,
+            [b'\\', b'n', after @ ..] => (b'\n', after),
+            [b'\\', b'r', after @ ..] => (b'\r', after),
+            [b'\\', b't', after @ ..] => (b'\t', after),
+            [b'\\', byte, after @ ..] | [byte, after @ ..] => (*byte, after),
+        };
+        plain.push(byte);
+        rest = after;
     }
 }
 
@@ -52,6 +60,7 @@ mod tests {
         for body in [
             r#"{"a":"zoë a/b"}"#,
             r#"{"a":["zo\u00EB a\/b"]}"#,
+            r#"{"cut":"\ud83d"} {"a":"zo\u00eb a/b"#,
             "a=1&b=zo%C3%AB+a%2Fb",
             "payload=%7B%22a%22%3A%22zo%5Cu00eb%20a/b%22%7D",
             r#"{"a":"{\"b\":\"zo\\u00eb a/b\"}"}"#,

@@ -1,6 +1,6 @@
 //! Care of the stored data.
 
-use std::io;
+use std::{fs, io};
 
 use axum::{
     Json,
@@ -10,7 +10,7 @@ use axum::{
     response::IntoResponse,
 };
 use onceward_core::wire::{EraseOrder, Erasure};
-use onceward_store::StoreError;
+use onceward_store::{Sqlite, StoreError};
 use tempfile::NamedTempFile;
 use tokio_util::io::ReaderStream;
 
@@ -32,9 +32,8 @@ pub(super) async fn backup(State(app): Shared) -> Result<impl IntoResponse, Prob
         let detail = "the store is in PostgreSQL; back it up with `pg_dump --schema onceward`, or with the rest of its cluster";
         Problem::new(StatusCode::CONFLICT, "not_sqlite", detail)
     };
-    let store = std::path::absolute(app.store_path.as_ref().ok_or_else(on_postgres)?).map_err(failed)?;
-    let copy = NamedTempFile::with_prefix_in("onceward-backup-", store.parent().unwrap_or(&store))
-        .map_err(failed)?;
+    let folder = Sqlite::scratch_folder(app.store_path.as_ref().ok_or_else(on_postgres)?);
+    let copy = fs::create_dir_all(&folder).and_then(|()| NamedTempFile::new_in(&folder)).map_err(failed)?;
     app.store.copy_to(copy.path().into()).await?.then_some(()).ok_or_else(on_postgres)?;
     let (length, file) =
         (copy.as_file().metadata().map_err(failed)?.len(), tokio::fs::File::from_std(copy.into_file()));

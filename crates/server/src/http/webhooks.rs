@@ -49,16 +49,32 @@ pub(super) async fn receive(State(app): Shared, request: Request) -> Result<Resp
     let (body, _share) = app.budget.read(body).await.inspect_err(|problem| {
         record(&app, &live, None, problem.detail().to_owned(), None);
     })?;
-    // One that cannot be decoded is verified and kept as it came.
-    let (decoded, _its_share) = match app.budget.decode(&head.headers, &body, MAX_INFLATION) {
+    let now = Timestamp::now();
+    let receive = |decoded| {
+        let (query, headers, body) = (head.uri.query().unwrap_or_default(), &head.headers, body.clone());
+        live.source.receive(onceward_ingest::Request { is_get, query, headers, body, decoded }, now)
+    };
+    let decoded = match app.budget.decode(&head.headers, &body, MAX_INFLATION) {
+        Err(problem) if !problem.is_passing() => {
+            // Once the bytes as they came are known to be genuine, they may inflate as far as any body may.
+            let explain = |refused: Refused| Refused {
+                cause: format!(
+                    "{}; and it was not decoded, being damaged or over {MAX_INFLATION} times its size",
+                    refused.cause
+                ),
+                ..refused
+            };
+            receive(None).map_err(|refused| refuse(&app, &live, explain(refused)))?;
+            app.budget.decode(&head.headers, &body, usize::MAX)
+        }
+        decoded => decoded,
+    };
+    // One that cannot be decoded is kept as it came.
+    let (decoded, _its_share) = match decoded {
         Err(problem) if problem.is_passing() => return Err(problem),
         decoded => decoded.ok().flatten().unzip(),
     };
-    let (now, query) = (Timestamp::now(), head.uri.query().unwrap_or_default());
-    let received = live
-        .source
-        .receive(onceward_ingest::Request { is_get, query, headers: &head.headers, body, decoded }, now);
-    let webhooks = match received.map_err(|refused| refuse(&app, &live, refused))? {
+    let webhooks = match receive(decoded).map_err(|refused| refuse(&app, &live, refused))? {
         Received::Events(webhooks) => webhooks,
         Received::Handshake(kind, text) => {
             return Ok(([(header::CONTENT_TYPE, kind), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")], text)
@@ -71,7 +87,7 @@ pub(super) async fn receive(State(app): Shared, request: Request) -> Result<Resp
         .get(header::USER_AGENT)
         .is_some_and(|agent| agent.as_bytes().starts_with(b"TwilioProxy"));
     // The headers borrow the connection's buffer, which can be used again once they are gone.
-    drop(head);
+    drop((head, body));
 
     let Arrival { secret, note } = webhooks[0].arrival.clone();
     if let Some(secret) = secret.map(|number| &live.secrets[number as usize - 1]) {

@@ -96,7 +96,7 @@ async fn sweep(app: &App, looks_back: bool) -> Result<(), Problem> {
             WALKS.save(store, &name, &walk).await?;
         }
         if pruned > 0 {
-            tracing::info!(events = pruned, through = walk.after, "pruned");
+            tracing::info!(events = pruned, through = walk.after, first_spared = walk.spared, "pruned");
         }
     }
     Ok(())
@@ -128,9 +128,11 @@ async fn all_debts(app: &App) -> Result<Vec<Debt>, Problem> {
     let mut debts = Debt::of_destinations(&*app.store).await?;
     for (name, projection) in &app.live.load_full().projections {
         let status: ProjectionStatus = duties::ask(app, Duty::Projection(name), Request::Status).await?;
-        if status.state != ProjectionState::Live && status.version.is_some() {
-            // The version that answers may take other events than the new one.
-            debts.push(Debt::after(status.position, Filter::default()));
+        // The version that answers may take other events than the newest.
+        let (filter, follows) =
+            projection.answering().unwrap_or((Filter::default(), status.version.is_some()));
+        if follows && status.state != ProjectionState::Live {
+            debts.push(Debt::after(status.position, filter));
         }
         debts.push(Debt::after(status.rebuild_position.unwrap_or(status.position), projection.filter()));
     }

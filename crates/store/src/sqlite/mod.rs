@@ -91,7 +91,12 @@ impl Sqlite {
         if let Ok(to) = std::fs::read_to_string(path.with_added_extension("moved")) {
             return Err(OpenError::Moved { path: path.display().to_string(), to });
         }
-        Self::open_tuned(path, TUNING)
+        Self::open_tuned(path, TUNING).inspect(|_| _ = std::fs::remove_dir_all(Self::scratch_folder(path)))
+    }
+
+    /// For copies in the making. What a crash leaves there goes at the next start.
+    pub fn scratch_folder(path: &Path) -> PathBuf {
+        path.with_added_extension("scratch")
     }
 
     fn open_tuned(given: &Path, tuning: Tuning) -> Result<Self, OpenError> {
