@@ -9,7 +9,7 @@ mod signals;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use commands::{
     breakers, configure, demo, lab, mend, migrate, rebuild, replay, send, serve, status, stored, stuck, tail,
 };
@@ -82,6 +82,8 @@ enum Command {
     Restore(stored::Restore),
     /// Copy a SQLite store into PostgreSQL, while no server uses it
     Migrate(migrate::Migrate),
+    /// Print a script that completes commands and flags
+    Completions { shell: clap_complete::Shell },
 }
 
 #[tokio::main]
@@ -115,6 +117,13 @@ async fn main() -> ExitCode {
         Command::Erase(erase) => erase.run().await,
         Command::Backup(backup) => backup.run().await,
         Command::Restore(restore) => restore.run().await,
+        Command::Completions { shell } => completions(shell),
         Command::Migrate(migrate) => migrate.run().await,
     })
+}
+
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "onceward", &mut script);
+    Ok(std::io::Write::write_all(&mut std::io::stdout(), &script)?)
 }

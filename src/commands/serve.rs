@@ -6,10 +6,11 @@ use std::{
 };
 
 use anyhow::{Result, bail};
-use onceward_server::{DEFAULT_FILE, Gateway, Origin, Overrides};
+use onceward_server::{DEFAULT_FILE, Gateway, Locations, Origin, Overrides};
 use onceward_signature::Scheme;
 
 use crate::{
+    exit::Usage,
     logging,
     signals::{Order, Signals},
 };
@@ -37,6 +38,9 @@ pub struct Serve {
     /// Where a new handler starts, when the store already holds events
     #[arg(long, value_parser = ["beginning", "now"], requires = "forward")]
     start: Option<String>,
+    /// Refuse a SQLite store on the root file system, which in a container does not last
+    #[arg(long, env = "ONCEWARD_REQUIRE_VOLUME")]
+    require_volume: bool,
     #[arg(long, value_name = "FORMAT", env = "ONCEWARD_LOG_FORMAT", default_value = "text")]
     log_format: logging::Format,
     /// error, warn or info
@@ -64,6 +68,9 @@ impl Serve {
             (None, config) => config.map_or(Origin::Default, Origin::File),
         };
         let overrides = Overrides { listen: self.listen, port: env::var("PORT").ok(), store: self.store };
+        if self.require_volume {
+            require_volume(&Locations::load(&origin, &overrides)?)?;
+        }
         let mut gateway = Gateway::start(origin, overrides).await?;
         while signals.next().await == Order::Reload {
             match gateway.reload().await {
@@ -82,4 +89,20 @@ impl Serve {
         }
         Ok(())
     }
+}
+
+fn require_volume(at: &Locations) -> Result<()> {
+    #[cfg(unix)]
+    let device = |path: &Path| path.metadata().ok().map(|it| std::os::unix::fs::MetadataExt::dev(&it));
+    #[cfg(not(unix))]
+    let device = |_: &Path| Some(0);
+    let store = std::path::absolute(&at.store)?;
+    // The folder, since the write-ahead log is beside the file.
+    if at.postgres.is_none() && store.parent().and_then(device) == device(Path::new("/")) {
+        bail!(Usage(format!(
+            "{} is not on a volume, so its events would go with the container; mount one on its folder, or set `store` to PostgreSQL",
+            store.display()
+        )));
+    }
+    Ok(())
 }

@@ -145,3 +145,22 @@ async fn tail_shows_the_latest_and_then_follows() {
     gateway.post("/v1/streams/a/events", "{\"id\":\"live\",\"type\":\"t\",\"data\":[\n1]}").await.ok();
     assert_eq!(next().await["data"], json!([1]));
 }
+
+#[tokio::test]
+async fn bash_completes_a_command() {
+    let folder = Folder::new();
+    let script = folder.run(&["completions", "bash"]).await.says(0, "").out.clone();
+    folder.write(
+        "try",
+        script
+            + "COMP_WORDS=(onceward back); COMP_CWORD=1; _onceward onceward back onceward; echo $COMPREPLY",
+    );
+    Printed::by(tokio::process::Command::new("bash").arg(folder.path("try"))).await.says(0, "backup");
+}
+
+#[tokio::test]
+async fn where_a_volume_is_required_a_store_outside_any_is_refused() {
+    let folder = Folder::new();
+    let mut serve = folder.command(&["serve", "--listen", "127.0.0.1:0", "--store", "/onceward.db"]);
+    Printed::by(serve.env("ONCEWARD_REQUIRE_VOLUME", "true")).await.says(2, "is not on a volume");
+}

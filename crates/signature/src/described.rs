@@ -40,7 +40,8 @@ impl Scheme {
             }
             (false, Some(_)) => {
                 return Err(
-                    r#"`hmac` describes a scheme of your own; write scheme = "hmac", or remove it"#.into()
+                    r#"`hmac` goes only with scheme = "hmac"; check how that is spelled, or remove `hmac`"#
+                        .into(),
                 );
             }
             (false, None) => return Self::named(name).map_err(|error| error.to_string()),

@@ -86,8 +86,14 @@ impl Traffic {
     async fn goes_on(&self, handler: &Handler) {
         let before = self.acknowledged.borrow().values().copied().max().unwrap_or(0);
         eventually("progress", async || {
-            let last = handler.last()?;
-            self.acknowledged.borrow().get(last.id()).filter(|&&position| position > before + 30).map(drop)
+            // The very last are often delivered before a frozen node's copy has timed out.
+            let (latest, acknowledged) =
+                (handler.latest_ids(3 * STREAMS as usize), self.acknowledged.borrow());
+            latest
+                .iter()
+                .filter_map(|id| acknowledged.get(id))
+                .any(|&position| position > before + 30)
+                .then_some(())
         })
         .await;
     }

@@ -107,8 +107,8 @@ impl Handler {
         in_time("deliveries", received.wait_for(|received| received.len() >= count)).await.unwrap().clone()
     }
 
-    pub fn last(&self) -> Option<Delivery> {
-        self.received.borrow().last().cloned()
+    pub fn latest_ids(&self, count: usize) -> Vec<String> {
+        self.received.borrow().iter().rev().take(count).map(|delivery| delivery.id().to_owned()).collect()
     }
 
     pub async fn ids(&self, count: usize) -> Vec<String> {
