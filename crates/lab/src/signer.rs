@@ -131,7 +131,7 @@ mod tests {
     #[test]
     fn a_verifier_finds_each_request_to_be_what_the_report_calls_it() {
         use Manner::*;
-        let private = rcgen::KeyPair::generate().unwrap().serialize_pem();
+        let private = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap().serialize_pem();
         for scheme in SCHEMES.into_iter().filter(|scheme| scheme.needs_secret()) {
             let signer = Signer::new(
                 scheme,
