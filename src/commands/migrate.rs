@@ -1,13 +1,11 @@
 //! `onceward migrate`
 
-use std::path::PathBuf;
-
 use anyhow::{Result, bail};
 use onceward_config::{File, Table};
 use onceward_postgres::Address;
-use onceward_server::{Locations, Origin, Overrides};
 use onceward_store::Stage;
 
+use super::offline::Offline;
 use crate::{
     exit::Usage,
     output::{count, progress_bar, say},
@@ -18,20 +16,13 @@ pub struct Migrate {
     /// An empty database: postgres://…, or env:NAME to keep its password off the command line
     #[arg(long, value_name = "URL")]
     to: String,
-    /// The configuration that names the store [default: onceward.toml, if there is one]
-    #[arg(long, short, value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// The SQLite store [default: onceward.db]
-    #[arg(long, value_name = "FILE")]
-    store: Option<String>,
+    #[command(flatten)]
+    store: Offline,
 }
 
 impl Migrate {
     pub async fn run(self) -> Result<()> {
-        let from = Locations::load(
-            &self.config.map_or(Origin::Default, Origin::File),
-            &Overrides { store: self.store, ..Overrides::default() },
-        )?;
+        let from = self.store.locations()?;
         if from.postgres.is_some() {
             bail!(Usage(
                 "the configuration names PostgreSQL already; give the SQLite file with --store".into()

@@ -5,6 +5,7 @@ pub mod lab;
 pub mod lab_init;
 pub mod mend;
 pub mod migrate;
+mod offline;
 pub mod rebuild;
 pub mod replay;
 pub mod send;

@@ -4,12 +4,11 @@ use std::{io::Write, path::PathBuf};
 
 use anyhow::{Context, Result, bail};
 use onceward_core::wire::{EraseOrder, Erasure};
-use onceward_server::{Locations, Origin, Overrides};
 use onceward_store::{Restored, restore_postgres, restore_sqlite};
 use reqwest::Method;
 use tempfile::NamedTempFile;
 
-use super::mend::confirm;
+use super::{mend::confirm, offline::Offline};
 use crate::{
     client::{NO_HURRY, Remote},
     exit::Usage,
@@ -47,12 +46,8 @@ pub struct Backup {
 pub struct Restore {
     /// A file from `backup`. Leave it out if the store has been put back by other means, as on PostgreSQL
     file: Option<PathBuf>,
-    /// The configuration that names the store [default: onceward.toml, if there is one]
-    #[arg(long, short, value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// The store [default: onceward.db]
-    #[arg(long, value_name = "FILE")]
-    store: Option<String>,
+    #[command(flatten)]
+    store: Offline,
     /// Do not ask before going on without a file, on SQLite
     #[arg(long, short)]
     yes: bool,
@@ -116,8 +111,7 @@ impl Backup {
 
 impl Restore {
     pub async fn run(self) -> Result<()> {
-        let overrides = Overrides { store: self.store, ..Overrides::default() };
-        let at = Locations::load(&self.config.map_or(Origin::Default, Origin::File), &overrides)?;
+        let at = self.store.locations()?;
         if at.postgres.is_none() && self.file.is_none() && !self.yes {
             confirm(
                 "No backup is named, so the store keeps its events, gets a new epoch, and has its destinations paused.",

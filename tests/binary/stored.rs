@@ -107,7 +107,7 @@ async fn is_whole(gateway: &Gateway, handler: &Handler) {
 
 #[tokio::test]
 async fn a_sqlite_store_of_each_format_opens_whole() {
-    for name in ["sqlite-1.db", "sqlite-2.db"] {
+    for name in ["sqlite-1.db", "sqlite-2.db", "sqlite-3.db"] {
         let handler = Handler::accepting().await;
         let folder = Folder::with_config(&fixture_config(&handler.url));
         folder.write("onceward.db", fixture(name));

@@ -9,6 +9,7 @@ mod duty;
 mod event;
 mod filter;
 mod retry;
+pub mod rules;
 pub mod scheduler;
 pub mod sequence;
 mod throttle;

@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    path::PathBuf,
     sync::{
         Arc,
         atomic::{AtomicI64, AtomicU64},
@@ -33,8 +32,6 @@ use crate::{
 
 pub(crate) struct App {
     pub store: Arc<dyn Store>,
-    /// `None` on PostgreSQL.
-    pub store_path: Option<PathBuf>,
     pub tickets: Tickets,
     pub broadcast: Arc<Broadcast>,
     pub started: Timestamp,
@@ -94,7 +91,7 @@ pub(crate) struct Activity {
 impl App {
     /// Bytes, on the store's disk.
     pub fn free_space(&self) -> Option<u64> {
-        fs4::available_space(self.store_path.as_ref()?).ok()
+        fs4::available_space(self.store.file()?.path()).ok()
     }
 }
 

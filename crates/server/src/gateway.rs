@@ -3,7 +3,6 @@
 use std::{io, mem, net::SocketAddr, path::PathBuf, sync::Arc};
 
 use arc_swap::ArcSwap;
-use hyper_util::service::TowerToHyperService;
 use jiff::Timestamp;
 use onceward_config::ConfigError;
 use onceward_core::API_SOURCE;
@@ -96,7 +95,7 @@ impl Gateway {
         let owners = store.sources().await?.into_keys().filter(|name| name != API_SOURCE).collect();
         let app = Arc::new(App {
             store: store.clone(),
-            store_path: locations.postgres.is_none().then(|| locations.store.clone()),
+
             tickets: Tickets::load(&*store).await?,
             broadcast: Broadcast::new(store.clone(), open_files),
             orphans: Default::default(),
@@ -125,7 +124,7 @@ impl Gateway {
         };
         gateway.apply(config).await?;
 
-        let routes = TowerToHyperService::new(http::router(gateway.app.clone(), &gateway.admin_token));
+        let routes = http::handler(gateway.app.clone(), &gateway.admin_token);
         gateway.tasks.spawn(listener::serve(socket, routes, gateway.app.stopping.clone()));
         gateway.tasks.spawn(monitor::run(gateway.app.clone()));
         gateway.tasks.spawn(duties::answer_calls(gateway.app.clone()));

@@ -1,11 +1,12 @@
 //! What every store promises. One suite holds each of them to it.
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use async_trait::async_trait;
 use jiff::Timestamp;
 use onceward_core::{
-    Duty, Event, Filter, Outcome, Page, Pattern, Position, Seq, StreamHead,
+    Duty, Event, Filter, Page, Pattern, Position, Seq, StreamHead,
+    rules::{Done, Work},
     scheduler::{Progress, Saved, Track},
     sequence::Withheld,
     trace::TraceEntry,
@@ -13,22 +14,12 @@ use onceward_core::{
 };
 
 use crate::{
-    Cluster, Feed, Kind, Lease, Removal, StoreError, Summary, Survey, WithheldContent, WithheldKey,
-    rules::{Done, Work},
+    Cluster, Feed, Kind, Lease, Limit, Removal, Sqlite, StoreError, Summary, Survey, WithheldContent,
+    WithheldKey,
 };
-
-/// A filtered read gives up after this many events, and says how far it got.
-pub(crate) const MAX_SCANNED: usize = 50_000;
 
 /// The most entries of one trace that are given back: the latest.
 pub(crate) const MAX_TRACE_ENTRIES: usize = 1000;
-
-/// A read ends at whichever comes first. It holds one event at least, however large.
-#[derive(Debug, Clone, Copy)]
-pub struct Limit {
-    pub events: usize,
-    pub bytes: usize,
-}
 
 #[derive(Debug, Clone, Default)]
 pub struct StreamQuery {
@@ -55,21 +46,6 @@ impl WithheldQuery {
     pub fn first(limit: usize) -> Self {
         Self { limit, stream: None, gaps_until: None }
     }
-}
-
-/// Where the events of an append stand, in the order of the request.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Appended {
-    pub outcome: Outcome,
-    pub events: Vec<Placed>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Placed {
-    pub stream: Arc<str>,
-    pub id: String,
-    pub seq: Seq,
-    pub position: Position,
 }
 
 pub enum NoteChange {
@@ -102,6 +78,11 @@ pub trait Store: Send + Sync + 'static {
 
     /// `None` for a store that one server has to itself.
     fn cluster(&self) -> Option<&Cluster> {
+        None
+    }
+
+    /// `None` for a store in a database server, which has its own tools for what concerns files.
+    fn file(&self) -> Option<&Sqlite> {
         None
     }
 
@@ -222,51 +203,6 @@ pub trait Store: Send + Sync + 'static {
     /// Rewrites its files without what was removed, while writes wait. Or says what a person must do for that.
     async fn scrub(&self) -> Result<Option<&'static str>, StoreError>;
 
-    /// Writes all of it, as of one moment, into an empty file. `false` if its database has tools of its own for that.
-    async fn copy_to(&self, file: PathBuf) -> Result<bool, StoreError>;
-
     /// Finishes the writes that were accepted, refuses later ones, and lets another server open the store.
     async fn close(&self);
-}
-
-/// Gathers a page up to its limit.
-pub(crate) struct PageBuilder {
-    page: Page,
-    limit: Limit,
-    bytes: usize,
-    scanned: usize,
-}
-
-impl PageBuilder {
-    pub fn new(after: u64, limit: Limit) -> Self {
-        Self { page: Page { events: Vec::new(), next: after, more: false }, limit, bytes: 0, scanned: 0 }
-    }
-
-    /// Moves the page on to `offset`, with the event there if it is wanted. Says whether there is room for more.
-    pub fn step(&mut self, offset: u64, event: Option<Arc<Event>>) -> bool {
-        self.page.next = offset;
-        self.scanned += 1;
-        self.bytes += event.as_ref().map_or(0, |event| event.weight());
-        self.page.events.extend(event);
-        self.page.more = self.page.events.len() >= self.limit.events
-            || self.bytes >= self.limit.bytes
-            || self.scanned >= MAX_SCANNED;
-        !self.page.more
-    }
-
-    pub fn room(&self) -> Limit {
-        Limit {
-            events: self.limit.events.saturating_sub(self.page.events.len()),
-            bytes: self.limit.bytes.saturating_sub(self.bytes),
-        }
-    }
-
-    pub fn finish(self) -> Page {
-        self.page
-    }
-
-    /// For a read of the log, which knows where the log ends.
-    pub fn finish_at(self, head: Position) -> Page {
-        Page { more: self.page.more && self.page.next < head, ..self.page }
-    }
 }

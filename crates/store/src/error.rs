@@ -2,6 +2,13 @@
 
 use std::{process, thread};
 
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{file} is damaged: {cause}; check its disk, and go back to a backup with `onceward restore FILE`")]
+pub struct Damage {
+    pub file: String,
+    pub cause: String,
+}
+
 /// The store cannot do this now. Nothing that it acknowledged is affected.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum StoreError {
@@ -11,6 +18,8 @@ pub enum StoreError {
     Closed,
     #[error("the store failed: {0}; check its disk for space, limits and faults")]
     Failed(String),
+    #[error(transparent)]
+    Damaged(Damage),
     #[error("the store's database cannot be used now: {0}; it is tried again by itself")]
     Away(String),
     #[error(
@@ -38,6 +47,8 @@ pub enum OpenError {
     Newer { path: String, found: usize, known: usize },
     #[error("{0} is not an Onceward store; name another file, or one that does not exist yet")]
     Foreign(String),
+    #[error(transparent)]
+    Damaged(Damage),
     #[error("{path} cannot be opened: {cause}; check that its folder exists, is writable and has space")]
     Unusable { path: String, cause: String },
     #[error(

@@ -7,7 +7,7 @@ use onceward_core::{Event, Filter, Page, Position};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
-use crate::{Limit, contract::PageBuilder};
+use crate::{Limit, page::PageBuilder};
 
 pub(crate) const RECENT_BYTES: usize = 16 << 20;
 

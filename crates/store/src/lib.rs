@@ -7,10 +7,10 @@ mod feed;
 mod lease;
 mod migrate;
 mod notes;
+mod page;
 mod postgres;
 mod removal;
 mod restore;
-mod rules;
 mod search;
 mod sqlite;
 #[cfg(test)]
@@ -19,13 +19,14 @@ mod summary;
 mod survey;
 mod writes;
 
-pub use contract::{Appended, Limit, Placed, Store, StreamQuery, WithheldQuery};
+pub use contract::{Store, StreamQuery, WithheldQuery};
 pub use cursor::{Cursor, Scope};
-pub use error::{OpenError, StopOnPanic, StoreError};
+pub use error::{Damage, OpenError, StopOnPanic, StoreError};
 pub use feed::Feed;
 pub use lease::Lease;
 pub use migrate::{MigrateError, Stage, migrate};
 pub use notes::Notes;
+pub use page::Limit;
 pub use postgres::{Call, Cluster, Postgres};
 pub use removal::{Removal, WithheldContent, WithheldKey};
 pub use restore::{RestoreError, Restored, restore_postgres, restore_sqlite};

@@ -94,6 +94,7 @@ pub async fn migrate(
         return Err(MigrateError::NoStore(from.display().to_string()));
     }
     let (source, pool) = (sqlite::open::open(from)?, Pool::new(to.clone(), 1));
+    sqlite::checksum::verify_all(&source.connection).map_err(|error| sqlite::open::explain(from, error))?;
     open::prepare(&pool).await?;
     let (sqlite, target) = (&source.connection, pool.take().await?);
     target.script("BEGIN; SET LOCAL statement_timeout = 0; SET LOCAL synchronous_commit = on; LOCK onceward.log, onceward.nodes").await?;

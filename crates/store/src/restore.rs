@@ -11,7 +11,10 @@ use onceward_core::Position;
 use onceward_postgres::{Address, Cells, Pool, values};
 use rusqlite::{Connection, OpenFlags};
 
-use crate::{OpenError, Sqlite, postgres, sqlite::open};
+use crate::{
+    OpenError, Sqlite, postgres,
+    sqlite::{checksum, open},
+};
 
 const PAUSE_CAUSE: &str =
     "the store was restored, and what was delivered since its backup would be sent again";
@@ -53,6 +56,9 @@ pub fn restore_sqlite(store: &Path, backup: Option<&Path>) -> Result<Restored, R
     let scratch = tempfile::tempdir_in(Sqlite::scratch_folder(&path))?;
     let fresh = tempfile::NamedTempFile::new_in(&scratch)?.into_temp_path();
     open::copy(&checked(backup).map_err(|cause| RestoreError::Unfit(backup.into(), cause))?, &fresh)?;
+    let damaged =
+        |error: rusqlite::Error| RestoreError::Unfit(backup.into(), format!("it is damaged, as {error}"));
+    checksum::verify_all(&open::open(&fresh)?.connection).map_err(damaged)?;
     let mut restored = renew(&fresh)?;
     File::options().write(true).open(&fresh)?.sync_all()?;
 

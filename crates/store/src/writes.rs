@@ -5,13 +5,11 @@ use std::sync::Arc;
 use onceward_core::{
     Event, Outcome, Receipt, Webhook,
     append::{Conflict, Found, StreamAppend, judge, says_the_same},
+    rules::{Appended, Done, Move, Placed, Work},
     sequence::Release,
 };
 
-use crate::{
-    Appended, Limit, Placed, Store, StoreError,
-    rules::{Done, Move, Work},
-};
+use crate::{Limit, Store, StoreError};
 
 const COMPARED_BYTES: usize = 4 << 20;
 

@@ -9,8 +9,8 @@ use axum::{
 use onceward_core::{
     Outcome, Position, Seq,
     append::{Conflict, InvalidAppend, Reason, StreamAppend, parse_cloudevents, parse_multi, parse_single},
+    rules::{Appended, Placed},
 };
-use onceward_store::{Appended, Placed};
 use percent_encoding::percent_decode;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -21,13 +21,21 @@ use std::{sync::Arc, time::Duration};
 
 use axum::{
     Extension, Router,
+    body::Body,
     extract::{Request, State},
     http::{HeaderName, HeaderValue, Method, StatusCode, header},
     middleware::{self, Next},
-    response::Response,
+    response::{IntoResponse, Response},
 };
 pub(crate) use body::Budget;
+use futures_util::{FutureExt, future::Either};
+use hyper::{
+    body::Incoming,
+    service::{Service, service_fn},
+};
+use hyper_util::service::TowerToHyperService;
 use jiff::Timestamp;
+use onceward_net::listener::Handler;
 use openapi::Access;
 pub(crate) use problem::Problem;
 use tower_http::cors::{AllowOrigin, CorsLayer};
@@ -37,9 +45,20 @@ use crate::{access::Grant, app::App};
 pub(crate) type Shared = State<Arc<App>>;
 
 /// The API, and the console as a client of it.
-pub(crate) fn router(app: Arc<App>, admin_token: &str) -> Router {
+pub(crate) fn handler(app: Arc<App>, admin_token: &str) -> impl Handler + use<> {
     let api = api(app.clone());
-    onceward_console::router(api.clone(), admin_token, &app.tickets.session_key(admin_token)).merge(api)
+    let router =
+        onceward_console::router(api.clone(), admin_token, &app.tickets.session_key(admin_token)).merge(api);
+    let router = TowerToHyperService::new(router);
+    service_fn(move |request: Request<Incoming>| {
+        // Webhooks need nothing of the router, and would pay it several allocations each.
+        if request.method() == Method::POST && request.uri().path().starts_with("/in/") {
+            let answer = webhooks::receive(State(app.clone()), request.map(Body::new));
+            Either::Left(answer.map(|answer| Ok(answer.into_response())))
+        } else {
+            Either::Right(router.call(request))
+        }
+    })
 }
 
 fn api(app: Arc<App>) -> Router {

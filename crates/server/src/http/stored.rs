@@ -32,9 +32,10 @@ pub(super) async fn backup(State(app): Shared) -> Result<impl IntoResponse, Prob
         let detail = "the store is in PostgreSQL; back it up with `pg_dump --schema onceward`, or with the rest of its cluster";
         Problem::new(StatusCode::CONFLICT, "not_sqlite", detail)
     };
-    let folder = Sqlite::scratch_folder(app.store_path.as_ref().ok_or_else(on_postgres)?);
+    let store = app.store.file().ok_or_else(on_postgres)?;
+    let folder = Sqlite::scratch_folder(store.path());
     let copy = fs::create_dir_all(&folder).and_then(|()| NamedTempFile::new_in(&folder)).map_err(failed)?;
-    app.store.copy_to(copy.path().into()).await?.then_some(()).ok_or_else(on_postgres)?;
+    store.copy_to(copy.path().into()).await?;
     let (length, file) =
         (copy.as_file().metadata().map_err(failed)?.len(), tokio::fs::File::from_std(copy.into_file()));
     let headers = [

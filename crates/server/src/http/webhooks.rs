@@ -5,9 +5,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use axum::{
     Json,
     extract::{Request, State},
-    http::{Method, StatusCode, header},
+    http::{HeaderMap, Method, StatusCode, header},
     response::{IntoResponse, Response},
 };
+use bytes::Bytes;
 use jiff::Timestamp;
 use onceward_core::{
     Outcome, Receipt,
@@ -17,7 +18,7 @@ use onceward_ingest::{Received, Refused};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Problem, Shared};
+use super::{Budget, Problem, Shared, body::Share};
 use crate::app::{App, LiveSource};
 
 #[derive(Serialize, JsonSchema)]
@@ -54,26 +55,8 @@ pub(super) async fn receive(State(app): Shared, request: Request) -> Result<Resp
         let (query, headers, body) = (head.uri.query().unwrap_or_default(), &head.headers, body.clone());
         live.source.receive(onceward_ingest::Request { is_get, query, headers, body, decoded }, now)
     };
-    let decoded = match app.budget.decode(&head.headers, &body, MAX_INFLATION) {
-        Err(problem) if !problem.is_passing() => {
-            // Once the bytes as they came are known to be genuine, they may inflate as far as any body may.
-            let explain = |refused: Refused| Refused {
-                cause: format!(
-                    "{}; and it was not decoded, being damaged or over {MAX_INFLATION} times its size",
-                    refused.cause
-                ),
-                ..refused
-            };
-            receive(None).map_err(|refused| refuse(&app, &live, explain(refused)))?;
-            app.budget.decode(&head.headers, &body, usize::MAX)
-        }
-        decoded => decoded,
-    };
-    // One that cannot be decoded is kept as it came.
-    let (decoded, _its_share) = match decoded {
-        Err(problem) if problem.is_passing() => return Err(problem),
-        decoded => decoded.ok().flatten().unzip(),
-    };
+    let verify = || receive(None).map(drop).map_err(|refused| refuse(&app, &live, not_decoded(refused)));
+    let (decoded, _its_share) = decode(&app.budget, &head.headers, &body, verify)?.unzip();
     let webhooks = match receive(decoded).map_err(|refused| refuse(&app, &live, refused))? {
         Received::Events(webhooks) => webhooks,
         Received::Handshake(kind, text) => {
@@ -107,6 +90,32 @@ pub(super) async fn receive(State(app): Shared, request: Request) -> Result<Resp
     } else {
         Json(accepted).into_response()
     })
+}
+
+/// `None` for a body that is kept as it came: one with no encoding, or one that cannot be decoded.
+fn decode<'a>(
+    budget: &'a Budget,
+    headers: &HeaderMap,
+    body: &[u8],
+    verify: impl FnOnce() -> Result<(), Problem>,
+) -> Result<Option<(Bytes, Share<'a>)>, Problem> {
+    let decoded = match budget.decode(headers, body, MAX_INFLATION) {
+        // Once the bytes as they came are known to be genuine, they may inflate as far as any body may.
+        Err(problem) if !problem.is_passing() => {
+            verify()?;
+            budget.decode(headers, body, usize::MAX)
+        }
+        decoded => decoded,
+    };
+    decoded.or_else(|problem| if problem.is_passing() { Err(problem) } else { Ok(None) })
+}
+
+fn not_decoded(refused: Refused) -> Refused {
+    let cause = format!(
+        "{}; and it was not decoded, being damaged or over {MAX_INFLATION} times its size",
+        refused.cause
+    );
+    Refused { cause, ..refused }
 }
 
 fn count(live: &LiveSource, receipt: &Receipt, note: Option<&str>, now: Timestamp) {

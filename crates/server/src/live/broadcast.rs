@@ -5,6 +5,7 @@
 
 use std::{
     collections::HashMap,
+    mem,
     sync::{Arc, Weak},
     time::Duration,
 };
@@ -27,8 +28,11 @@ const KEPT_BYTES: usize = 32 << 20;
 const MAX_SUBSCRIPTIONS: usize = 200_000;
 /// Twice what a write to a socket costs, so that a crowd leaves half of the time to those who append.
 const PAUSE_PER_READER: Duration = Duration::from_micros(10);
+const LONGEST_GATHERING: Duration = Duration::from_millis(100);
 /// Fewer readers than this would pause for less than a timer can measure.
 const CROWD: u32 = 100;
+/// A chunk with this many events shows that they come in a rush.
+const RUSH: usize = 3;
 
 /// What is read, in words, and from where.
 type Key = (Arc<str>, u64);
@@ -133,7 +137,14 @@ impl Broadcast {
         self.subscriptions.clone().try_acquire_owned().map_err(full)
     }
 
-    pub(super) fn after(self: &Arc<Self>, topic: &Arc<str>, scope: &Scope, after: u64) -> Next {
+    /// `last_events` is how many the chunk before had.
+    pub(super) fn after(
+        self: &Arc<Self>,
+        topic: &Arc<str>,
+        scope: &Scope,
+        after: u64,
+        last_events: usize,
+    ) -> Next {
         let (key, mut shelf) = ((topic.clone(), after), self.shelf.lock());
         let blankings = self.store.feed().blanked().times;
         if shelf.blankings != blankings {
@@ -147,7 +158,8 @@ impl Broadcast {
             return Next::Coming(coming);
         }
         let chunk = Arc::new(SetOnce::new());
-        let task = tokio::spawn(self.clone().fill(key.clone(), scope.clone(), chunk.clone())).abort_handle();
+        let task = tokio::spawn(self.clone().fill(key.clone(), scope.clone(), last_events, chunk.clone()))
+            .abort_handle();
         let coming = Arc::new(Coming { chunk, task, broadcast: self.clone(), key: key.clone() });
         shelf.coming.insert(key, Arc::downgrade(&coming));
         Next::Coming(coming)
@@ -157,11 +169,14 @@ impl Broadcast {
         self: Arc<Self>,
         key: Key,
         scope: Scope,
+        last_events: usize,
         slot: Arc<SetOnce<Result<Arc<Chunk>, StoreError>>>,
     ) {
         let blanked = self.store.feed().blanked();
-        let chunk =
-            self.read(&key, &scope).await.map(|page| Arc::new(Chunk::new(page, &scope, self.epoch())));
+        let chunk = self
+            .read(&key, &scope, last_events)
+            .await
+            .map(|page| Arc::new(Chunk::new(page, &scope, self.epoch())));
         let mut shelf = self.shelf.lock();
         shelf.coming.remove(&key);
         if let Ok(chunk) = &chunk
@@ -174,17 +189,29 @@ impl Broadcast {
     }
 
     /// Events that come faster than a crowd can be written to are gathered, and go out in one write for each reader.
-    async fn read(&self, key: &Key, scope: &Scope) -> Result<Page, StoreError> {
+    async fn read(&self, key: &Key, scope: &Scope, last_events: usize) -> Result<Page, StoreError> {
         let next_page = async || Cursor::whole(self.store.clone(), scope.clone(), key.1).next(CHUNK).await;
         let asked = Instant::now();
-        let page = next_page().await?;
-        let readers = self.shelf.lock().coming.get(key).map_or(0, Weak::strong_count) as u32;
-        let due = asked + PAUSE_PER_READER * readers;
-        if readers < CROWD || page.more || due <= Instant::now() {
+        let mut page = next_page().await?;
+        let readers = || self.shelf.lock().coming.get(key).map_or(0, Weak::strong_count) as u32;
+        // In a rush, those who append have only now got their turn.
+        let mut due = if last_events < RUSH { asked } else { Instant::now() } + PAUSE_PER_READER * readers();
+        if readers() < CROWD || due <= Instant::now() {
             return Ok(page);
         }
-        sleep_until(due).await;
-        next_page().await
+        for pauses in 1.. {
+            if page.more {
+                break;
+            }
+            sleep_until(due).await;
+            let before = mem::replace(&mut page, next_page().await?).events.len();
+            due = Instant::now() + PAUSE_PER_READER * readers();
+            let is_rushing = page.events.len() > before.max(pauses);
+            if !is_rushing || due > asked + LONGEST_GATHERING {
+                break;
+            }
+        }
+        Ok(page)
     }
 }
 

@@ -17,6 +17,7 @@ pub(super) struct Chunk {
     encoded: LazyLock<Encoded, Box<dyn FnOnce() -> Encoded + Send>>,
     /// About how much memory it takes.
     pub weight: usize,
+    pub events: usize,
     /// The cursor after it.
     pub next: u64,
     /// More may be there already.
@@ -37,10 +38,12 @@ impl Chunk {
         let (is_stream, id_start) = (matches!(scope, Scope::Stream(_)), format!("id: {epoch}:"));
         let closes = is_stream && events.last().is_some_and(|event| event.content.terminal);
         let capacity = events.iter().map(|event| event.weight() + 128).sum();
+        let count = events.len();
         let encode = move || Encoded::new(&events, &id_start, is_stream, capacity);
         Self {
             encoded: LazyLock::new(Box::new(encode)),
             weight: size_of::<Self>() * 4 + capacity,
+            events: count,
             next,
             more,
             closes,

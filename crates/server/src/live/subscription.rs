@@ -17,6 +17,7 @@ pub(super) struct Subscription {
     topic: Arc<str>,
     pub scope: Scope,
     pub after: u64,
+    last_events: usize,
     /// Asked for already, so that it is read while the one before is being sent.
     next: Option<Next>,
     _place: OwnedSemaphorePermit,
@@ -33,6 +34,7 @@ impl Subscription {
             topic: topic.into(),
             scope,
             after,
+            last_events: 0,
             next: None,
             _place: app.broadcast.place_for_subscription()?,
         })
@@ -45,9 +47,10 @@ impl Subscription {
 
     /// Dropping the future loses nothing.
     pub async fn next(&mut self) -> Result<Arc<Chunk>, Problem> {
-        let ask = |after| self.broadcast.after(&self.topic, &self.scope, after);
-        let chunk = self.next.get_or_insert_with(|| ask(self.after)).wait().await?;
-        (self.after, self.next) = (chunk.next, (chunk.more && !chunk.closes).then(|| ask(chunk.next)));
+        let ask = |after, last_events| self.broadcast.after(&self.topic, &self.scope, after, last_events);
+        let chunk = self.next.get_or_insert_with(|| ask(self.after, self.last_events)).wait().await?;
+        self.next = (chunk.more && !chunk.closes).then(|| ask(chunk.next, chunk.events));
+        (self.after, self.last_events) = (chunk.next, chunk.events);
         Ok(chunk)
     }
 

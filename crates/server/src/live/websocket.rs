@@ -1,6 +1,6 @@
 //! `GET /v1/ws`: many subscriptions on one socket.
 
-use std::{collections::HashMap, pin::pin, sync::Arc};
+use std::{collections::HashMap, io::Write, pin::pin, sync::Arc};
 
 use axum::{
     Extension,
@@ -25,7 +25,13 @@ use tokio_tungstenite::{
     tungstenite::{
         self, Message,
         handshake::derive_accept_key,
-        protocol::{CloseFrame, Role, WebSocketConfig, frame::coding::CloseCode},
+        protocol::{
+            CloseFrame, Role, WebSocketConfig,
+            frame::{
+                Frame,
+                coding::{CloseCode, Data, OpCode},
+            },
+        },
     },
 };
 
@@ -196,10 +202,16 @@ impl Session {
             Ok(chunk) => chunk,
             Err(problem) => return self.refuse(Some(id), problem).await,
         };
-        if chunk.objects().len() > 0 {
-            let start = format!(r#"{{"op":"events","id":{},"next":{},"events":["#, json!(id), chunk.next);
-            let frame = [start.as_bytes(), &chunk.objects().collect::<Vec<_>>().join(&b','), b"]}"].concat();
-            self.socket.send(Message::Text(frame.try_into()?)).await?;
+        if chunk.events > 0 {
+            let mut text = Vec::with_capacity(chunk.weight);
+            write!(text, r#"{{"op":"events","id":{},"next":{},"events":"#, json!(id), chunk.next)?;
+            for (index, object) in chunk.objects().enumerate() {
+                text.push(if index == 0 { b'[' } else { b',' });
+                text.extend_from_slice(object);
+            }
+            text.extend_from_slice(b"]}");
+            // As a frame, since a text message would be checked for UTF-8 once for each reader.
+            self.socket.send(Message::Frame(Frame::message(text, OpCode::Data(Data::Text), true))).await?;
         }
         if chunk.closes {
             self.end(id);

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 use onceward_core::{
-    API_SOURCE, Content, Event, Outcome, Position, Receipt, Seq, StreamHead, Webhook, sequence::Numbering,
+    API_SOURCE, Content, Event, Outcome, Position, Receipt, Seq, StreamHead, Webhook,
+    rules::{Ledger, Taken, Work},
+    sequence::Numbering,
     trace::Arrival,
 };
 use onceward_postgres::{Cells, Connection, Error, Value, values};
@@ -14,10 +16,7 @@ use super::{
     database::{self, BEGIN, Database, HEAD},
     events, trace, withheld,
 };
-use crate::{
-    StoreError,
-    rules::{Ledger, Taken, Work},
-};
+use crate::StoreError;
 
 pub(super) const MAX_REMEMBERED_HEADS: usize = 16_384;
 

@@ -7,7 +7,7 @@ use onceward_core::{Content, Event, Filter, KeptHeaders, Page, Position, Seq, tr
 use onceward_postgres::{Cells, Row, Value, values};
 
 use super::database::{Database, Known, Statement};
-use crate::{Limit, StoreError, Survey, contract::PageBuilder, summary::Summary};
+use crate::{Limit, StoreError, Survey, page::PageBuilder, summary::Summary};
 
 const MAX_ROWS_A_QUERY: u64 = 4096;
 pub(super) const SUMMARY: &str = "position, source, stream, seq, id, type, time, terminal, secret, note";

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use onceward_core::{Content, Event, Position, Receipt, Seq, StreamHead, Webhook, trace::Arrival};
 
 use super::batch::{MAX_REMEMBERED_HEADS, Memory, identity};
-use crate::rules::{self, Done, Ledger, Taken, Work};
+use onceward_core::rules::{self, Done, Ledger, Taken, Work};
 
 pub(super) struct Guess<'a> {
     pub events: Vec<(Arc<Event>, Arrival)>,

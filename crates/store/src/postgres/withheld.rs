@@ -6,13 +6,14 @@ use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 use onceward_core::{
     Content, KeptHeaders, Webhook,
+    rules::Taken,
     sequence::{Numbering, Reason, Turn, Withheld},
     trace::Arrival,
 };
 use onceward_postgres::{Cells, Connection, Error, Value, values};
 
 use super::database::Database;
-use crate::{StoreError, WithheldQuery, rules::Taken};
+use crate::{StoreError, WithheldQuery};
 
 /// What a batch knows of numbered streams, so that an event which comes in its turn costs no round trip.
 #[derive(Default)]

@@ -2,6 +2,7 @@
 
 use std::{iter, sync::Arc};
 
+use onceward_core::rules::{self, Done, Work};
 use onceward_postgres::{Connection, Error, Pool};
 use tokio::sync::{mpsc, oneshot};
 
@@ -11,10 +12,7 @@ use super::{
     events,
     guess::Guess,
 };
-use crate::{
-    StopOnPanic, StoreError,
-    rules::{self, Done, Work},
-};
+use crate::{StopOnPanic, StoreError};
 
 const MAX_BATCH_EVENTS: usize = 2048;
 /// Other nodes wait for the log while this much is sent.

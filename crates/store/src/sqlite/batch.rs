@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use onceward_core::{Content, Event, Outcome, Position, Receipt, Seq, StreamHead, Webhook, trace::Arrival};
 use rusqlite::Result;
 
-use super::{events::Log, trace, withheld};
-use crate::rules::{self, Done, Ledger, Taken, Work};
+use super::{events::Log, rows, search, trace, withheld};
+use onceward_core::rules::{self, Done, Ledger, Taken, Work};
 
 const MAX_REMEMBERED_HEADS: usize = 16_384;
 
@@ -18,17 +18,39 @@ const MAX_REMEMBERED_HEADS: usize = 16_384;
 pub(super) struct Memory {
     heads: HashMap<Arc<str>, StreamHead>,
     sources: HashSet<Arc<str>>,
+    none_withheld: Option<bool>,
 }
 
 pub(super) struct Batch<'a> {
-    /// Its head moves with each insert, so later requests in the batch see earlier ones.
+    /// As it was before this transaction.
     pub log: Log<'a>,
-    pub memory: &'a mut Memory,
-    pub time: Timestamp,
-    pub events: Vec<Arc<Event>>,
+    memory: &'a mut Memory,
+    time: Timestamp,
+    /// Their rows are inserted together at the end, which is much cheaper than one by one.
+    events: Vec<Arc<Event>>,
+    arrivals: Vec<Arrival>,
 }
 
-impl Batch<'_> {
+impl<'a> Batch<'a> {
+    pub fn new(log: Log<'a>, memory: &'a mut Memory) -> Self {
+        Self { log, memory, time: crate::now(), events: Vec::new(), arrivals: Vec::new() }
+    }
+
+    /// Gives the new events.
+    pub fn finish(self) -> Result<Vec<Arc<Event>>> {
+        let Log { connection, head, .. } = self.log;
+        rows::insert_all(connection, &self.events, &self.arrivals)?;
+        if let Some(positions) = crate::search::completed(head, head + self.events.len() as u64) {
+            search::list_blocks(connection, positions)?;
+        }
+        Ok(self.events)
+    }
+
+    /// So that later requests in the batch see earlier ones.
+    fn whole_log(&self) -> Log<'_> {
+        Log { uncommitted: &self.events, ..self.log }
+    }
+
     pub fn perform(&mut self, work: Work) -> Result<Done> {
         rules::perform(self, work).now_or_never().expect("nothing in SQLite is awaited")
     }
@@ -38,17 +60,16 @@ impl Ledger for Batch<'_> {
     type Error = rusqlite::Error;
 
     async fn first_copy(&mut self, source: &str, stream: &str, id: &str) -> Result<Option<Receipt>> {
-        let first = self.log.first_copy(source, stream, id)?;
-        Ok(first.map(|it| Receipt {
-            outcome: Outcome::Duplicate,
-            stream: it.stream,
-            seq: it.seq,
-            position: it.position,
-        }))
+        let first = self.whole_log().first_copy(source, stream, id)?;
+        Ok(first.map(|first| Receipt::of(&first, Outcome::Duplicate)))
     }
 
     async fn count_withheld_copy(&mut self, source: &str, id: &str) -> Result<Option<Arc<str>>> {
-        withheld::count_copy(self.log.connection, source, id)
+        let none_withheld = match self.memory.none_withheld {
+            Some(known) => known,
+            None => *self.memory.none_withheld.insert(withheld::is_empty(self.log.connection)?),
+        };
+        if none_withheld { Ok(None) } else { withheld::count_copy(self.log.connection, source, id) }
     }
 
     fn record_duplicate(&mut self, position: Position, arrival: Arrival) -> Result<()> {
@@ -58,7 +79,7 @@ impl Ledger for Batch<'_> {
     async fn head(&mut self, stream: &str) -> Result<Option<StreamHead>> {
         match self.memory.heads.get(stream) {
             Some(head) => Ok(Some(head.clone())),
-            None => self.log.stream_head(stream),
+            None => self.whole_log().stream_head(stream),
         }
     }
 
@@ -70,18 +91,19 @@ impl Ledger for Batch<'_> {
         content: Content,
         arrival: Arrival,
     ) -> Result<Arc<Event>> {
-        self.log.head += 1;
-        if self.memory.sources.insert(source.clone()) {
-            self.log.note_source(&source, self.log.head)?;
+        let position = self.log.head + self.events.len() as u64 + 1;
+        if !self.memory.sources.contains(&source) {
+            self.log.note_source(&source, position)?;
+            self.memory.sources.insert(source.clone());
         }
         if self.memory.heads.len() >= MAX_REMEMBERED_HEADS {
             self.memory.heads.clear();
         }
-        let event =
-            Arc::new(Event { position: self.log.head, source, stream, seq, time: self.time, content });
+        let event = Arc::new(Event { position, source, stream, seq, time: self.time, content });
         self.memory.heads.insert(event.stream.clone(), StreamHead::at(&event));
-        self.log.insert(&event, &arrival)?;
+        self.log.index.add(&event);
         self.events.push(event.clone());
+        self.arrivals.push(arrival);
         Ok(event)
     }
 
@@ -94,10 +116,12 @@ impl Ledger for Batch<'_> {
     }
 
     async fn withhold(&mut self, webhook: &Webhook, state: &str, cause: Option<&str>) -> Result<()> {
+        self.memory.none_withheld = None;
         withheld::insert(self.log.connection, webhook, state, cause, self.time)
     }
 
     async fn take(&mut self, stream: &Arc<str>, state: &str) -> Result<Option<Taken>> {
+        self.memory.none_withheld = None;
         withheld::take(self.log.connection, stream, state)
     }
 

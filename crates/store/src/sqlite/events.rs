@@ -1,30 +1,19 @@
-//! The `events` table.
+//! Reading the `events` table.
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use bytes::Bytes;
-use jiff::Timestamp;
-use onceward_core::{
-    API_SOURCE, Content, Event, Filter, Heading, KeptHeaders, Page, Position, Seq, StreamHead, trace::Arrival,
-};
-use rusqlite::{Connection, OptionalExtension, Result, Row, params, types::FromSqlError};
+use onceward_core::{API_SOURCE, Event, Filter, Page, Position, Seq, StreamHead, trace::Arrival};
+use rusqlite::{Connection, OptionalExtension, Result, Row, params};
 
-use super::index::Index;
+use super::{
+    index::Index,
+    rows::{event, heading, missing, timestamp, verify},
+};
 use crate::{
     Limit, Survey,
-    contract::{MAX_SCANNED, PageBuilder},
+    page::{MAX_SCANNED, PageBuilder},
     summary::Summary,
 };
-
-macro_rules! select_events {
-    ($rest:literal) => {
-        concat!(
-            "SELECT position, source, stream, seq, id, type, time, schema_version, terminal, snapshot, headers, body
-             FROM events ",
-            $rest
-        )
-    };
-}
 
 /// The log as one connection sees it, up to `head`.
 #[derive(Clone, Copy)]
@@ -32,46 +21,32 @@ pub(super) struct Log<'a> {
     pub connection: &'a Connection,
     pub index: &'a Index,
     pub head: Position,
+    /// Those after the head, for the writer. Only `first_copy` and `stream_head` find them.
+    pub uncommitted: &'a [Arc<Event>],
 }
 
-impl Log<'_> {
-    pub fn insert(self, event: &Event, arrival: &Arrival) -> Result<()> {
-        let Event { position, source, stream, seq, time, content } = event;
-        let Content { id, kind, schema_version, terminal, snapshot, headers, body } = content;
-        self.connection
-            .prepare_cached(
-                "INSERT INTO events VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14)",
-            )?
-            .execute(params![
-                position,
-                source,
-                stream,
-                seq,
-                id,
-                kind,
-                time.as_millisecond(),
-                schema_version,
-                terminal,
-                snapshot,
-                arrival.secret,
-                arrival.note,
-                headers.0,
-                &body[..],
-            ])?;
-        if *snapshot {
-            self.connection
-                .prepare_cached("INSERT OR REPLACE INTO snapshots VALUES (?1, ?2)")?
-                .execute(params![stream, seq])?;
-        }
-        self.index.add(source, stream, id, *seq, *position);
-        Ok(())
+impl<'a> Log<'a> {
+    pub fn new(connection: &'a Connection, index: &'a Index, head: Position) -> Self {
+        Self { connection, index, head, uncommitted: &[] }
     }
 
     pub fn at(self, position: Position) -> Result<Arc<Event>> {
-        self.connection.prepare_cached(select_events!("WHERE position = ?1"))?.query_row([position], event)
+        let mut select = self.connection.prepare_cached("SELECT * FROM events WHERE position = ?1")?;
+        select
+            .query_row([position], |row| verify(row, position).and_then(|()| event(row)))
+            .optional()?
+            .ok_or_else(|| missing(position))
     }
 
-    /// `None` past the head, where the index may know of events that are not committed yet.
+    /// The index may know of events past the head, which are not committed yet.
+    fn candidate(self, position: Position) -> Result<Option<Arc<Event>>> {
+        match position.checked_sub(self.head + 1) {
+            Some(index) => Ok(self.uncommitted.get(index as usize).cloned()),
+            None => self.at(position).map(Some),
+        }
+    }
+
+    /// For lists, where reading each body for its checksum would cost too much. `None` past the head.
     pub fn summary(self, position: Position) -> Result<Option<Summary>> {
         let select = "SELECT source, stream, seq, id, type, time, terminal, secret, note FROM events
                       WHERE position = ?1 AND position <= ?2";
@@ -91,39 +66,57 @@ impl Log<'_> {
         self.connection.prepare_cached(select)?.query_row([position, self.head], read).optional()
     }
 
-    pub fn first_copy(self, source: &str, stream: &str, id: &str) -> Result<Option<Summary>> {
-        let is_it = |row: &Summary| {
-            &*row.source == source && row.id == id && (source != API_SOURCE || &*row.stream == stream)
+    pub fn first_copy(self, source: &str, stream: &str, id: &str) -> Result<Option<Arc<Event>>> {
+        let is_it = |event: &Arc<Event>| {
+            &*event.source == source
+                && event.content.id == id
+                && (source != API_SOURCE || &*event.stream == stream)
         };
         let candidates = self.index.by_identity(self.connection, source, stream, id)?;
         candidates
             .into_iter()
-            .find_map(|position| self.summary(position).map(|row| row.filter(is_it)).transpose())
+            .find_map(|position| self.candidate(position).map(|event| event.filter(is_it)).transpose())
             .transpose()
     }
 
     pub fn stream_head(self, stream: &str) -> Result<Option<StreamHead>> {
         let last = self
             .index
-            .last_of_stream(self.connection, stream, |position| self.summary_in(stream, position))?;
-        Ok(last.map(Summary::into_head))
+            .last_of_stream(self.connection, stream, |position| self.candidate_in(stream, position))?;
+        Ok(last.map(|event| StreamHead::at(&event)))
     }
 
-    fn summary_in(self, stream: &str, position: Position) -> Result<Option<Summary>> {
-        Ok(self.summary(position)?.filter(|row| &*row.stream == stream))
+    fn candidate_in(self, stream: &str, position: Position) -> Result<Option<Arc<Event>>> {
+        Ok(self.candidate(position)?.filter(|event| &*event.stream == stream))
+    }
+
+    /// Hands over the rows at these positions, each checked, while `take` wants more. Says whether it still does.
+    fn scan(
+        self,
+        first: Position,
+        last: Position,
+        mut take: impl FnMut(&Row) -> Result<bool>,
+    ) -> Result<bool> {
+        let last = last.min(self.head);
+        let mut select =
+            self.connection.prepare_cached("SELECT * FROM events WHERE position BETWEEN ?1 AND ?2")?;
+        let mut rows = select.query([first, last])?;
+        for position in first..=last {
+            let row = rows.next()?.ok_or_else(|| missing(position))?;
+            verify(row, position)?;
+            if !take(row)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     pub fn read(self, after: Position, filter: &Filter, limit: Limit) -> Result<Page> {
         let mut page = PageBuilder::new(after, limit);
-        let mut select =
-            self.connection.prepare_cached(select_events!("WHERE position > ?1 AND position <= ?2"))?;
-        let mut rows = select.query([after.min(self.head), self.head])?;
-        while let Some(row) = rows.next()? {
-            let wanted = filter.passes_heading(heading(row)?);
-            if !page.step(row.get(0)?, wanted.then(|| event(row)).transpose()?) {
-                break;
-            }
-        }
+        self.scan(after.min(self.head) + 1, self.head, |row| {
+            let heading = heading(row)?;
+            Ok(page.step(heading.position, filter.passes_heading(heading).then(|| event(row)).transpose()?))
+        })?;
         Ok(page.finish_at(self.head))
     }
 
@@ -142,22 +135,20 @@ impl Log<'_> {
 
     pub fn read_stream(self, stream: &str, after: Seq, limit: Limit) -> Result<Page> {
         let mut page = PageBuilder::new(after, limit);
+        // One snapshot for all the rows is much cheaper than one for each.
+        let _snapshot = self.connection.unchecked_transaction()?;
         // No stream is longer than the log.
         let first = after.min(self.head) + 1;
         let candidates =
             self.index.by_stream(self.connection, stream, first..=first + limit.events as u64)?;
-        // One snapshot for all the rows is much cheaper than one for each.
-        let _snapshot = self.connection.unchecked_transaction()?;
-        let mut select =
-            self.connection.prepare_cached(select_events!("WHERE position BETWEEN ?1 AND min(?2, ?3)"))?;
+        let mut take = |row: &Row| {
+            let event = event(row)?;
+            Ok(&*event.stream != stream || page.step(event.seq, Some(event)))
+        };
         // Stepping to a neighbour costs far less than finding it afresh.
-        'reading: for run in candidates.chunk_by(|one, next| *next == one + 1) {
-            let mut rows = select.query([run[0], run[run.len() - 1], self.head])?;
-            while let Some(row) = rows.next()? {
-                let event = event(row)?;
-                if &*event.stream == stream && !page.step(event.seq, Some(event)) {
-                    break 'reading;
-                }
+        for run in candidates.chunk_by(|one, next| *next == one + 1) {
+            if !self.scan(run[0], run[run.len() - 1], &mut take)? {
+                break;
             }
         }
         Ok(page.finish())
@@ -169,9 +160,9 @@ impl Log<'_> {
             for position in
                 self.index.by_stream(self.connection, stream, from..=before - 1)?.into_iter().rev()
             {
-                match self.summary_in(stream, position)? {
-                    Some(row) if filter.passes_heading(row.heading()) => return Ok(row.seq),
-                    _ => {}
+                if let Some(event) = self.candidate_in(stream, position)?.filter(|event| filter.passes(event))
+                {
+                    return Ok(event.seq);
                 }
             }
             before = from;
@@ -191,45 +182,4 @@ impl Log<'_> {
             .query_map([], |row| row.try_into())?
             .collect()
     }
-}
-
-fn event(row: &Row) -> Result<Arc<Event>> {
-    let content = Content {
-        id: row.get(4)?,
-        kind: row.get(5)?,
-        schema_version: row.get(7)?,
-        terminal: row.get(8)?,
-        snapshot: row.get(9)?,
-        headers: KeptHeaders(row.get(10)?),
-        body: Bytes::from(row.get::<_, Vec<u8>>(11)?),
-    };
-    let time = timestamp(row.get(6)?)?;
-    Ok(Arc::new(Event {
-        position: row.get(0)?,
-        source: row.get(1)?,
-        stream: row.get(2)?,
-        seq: row.get(3)?,
-        time,
-        content,
-    }))
-}
-
-fn heading<'a>(row: &'a Row) -> Result<Heading<'a>> {
-    let (source, stream, kind) = (text(row, 1)?, text(row, 2)?, text(row, 5)?);
-    Ok(Heading {
-        position: row.get(0)?,
-        source,
-        stream,
-        seq: row.get(3)?,
-        kind,
-        time: timestamp(row.get(6)?)?,
-    })
-}
-
-fn text<'a>(row: &'a Row, column: usize) -> Result<&'a str> {
-    Ok(row.get_ref(column)?.as_str()?)
-}
-
-pub(super) fn timestamp(milliseconds: i64) -> Result<Timestamp> {
-    Ok(Timestamp::from_millisecond(milliseconds).map_err(|_| FromSqlError::OutOfRange(milliseconds))?)
 }

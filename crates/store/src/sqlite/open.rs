@@ -10,13 +10,18 @@ use std::{
 use rusqlite::{Connection, ErrorCode, OpenFlags, params};
 use uuid::Uuid;
 
-use crate::OpenError;
+use super::{checkpoints, checksum, wal};
+use crate::{Damage, OpenError};
 
 /// "ONCE"
 pub(crate) const APPLICATION_ID: i32 = 0x4f4e_4345;
 
 /// Each takes the file from the format version before it. A released one is never edited.
-const FORMATS: [&str; 2] = [include_str!("format_1.sql"), include_str!("format_2.sql")];
+const FORMATS: [&str; 3] =
+    [include_str!("format_1.sql"), include_str!("format_2.sql"), include_str!("format_3.sql")];
+
+/// With larger ones, an event of 8 KB leaves half of its page empty.
+pub(super) const PAGE_BYTES: usize = 8192;
 
 pub(crate) struct Opened {
     pub connection: Connection,
@@ -38,10 +43,12 @@ pub(crate) fn open(given: &Path) -> Result<Opened, OpenError> {
     let path = fs::canonicalize(given).map_err(|error| unusable(&error))?;
     let lock = lock(&path, given)?;
 
-    let explain = |error: rusqlite::Error| match error.sqlite_error_code() {
-        Some(ErrorCode::NotADatabase) => OpenError::Foreign(given.display().to_string()),
-        _ => unusable(&error),
-    };
+    let wal = wal::path(&path);
+    if wal::is_damaged(&wal).map_err(|error| unusable(&error))? {
+        let cause = "there are commits behind a frame that does not match its checksum".into();
+        return Err(OpenError::Damaged(Damage { file: wal.display().to_string(), cause }));
+    }
+    let explain = |error| explain(given, error);
     let mut connection = connect(&path, OpenFlags::SQLITE_OPEN_READ_WRITE).map_err(explain)?;
     let version = match identify(&connection).map_err(explain)? {
         (APPLICATION_ID, found, _) if found > FORMATS.len() => {
@@ -50,8 +57,23 @@ pub(crate) fn open(given: &Path) -> Result<Opened, OpenError> {
         (APPLICATION_ID, version, _) | (0, version @ 0, 0) => version,
         _ => return Err(OpenError::Foreign(given.display().to_string())),
     };
-    prepare(&mut connection, version).map_err(explain)?;
-    Ok(Opened { connection, path, lock })
+    prepare(&mut connection, version)
+        .and_then(|()| checksum::verify_small_tables(&connection))
+        .map_err(explain)?;
+    // A crash may have left commits that were never flushed, and that readers are about to see.
+    match checkpoints::run(&connection, "TRUNCATE") {
+        Err(error) if checksum::is_damage(&error) => Err(explain(error)),
+        _ => Ok(Opened { connection, path, lock }),
+    }
+}
+
+pub(crate) fn explain(given: &Path, error: rusqlite::Error) -> OpenError {
+    let (path, cause) = (given.display().to_string(), error.to_string());
+    match error.sqlite_error_code() {
+        Some(ErrorCode::NotADatabase) => OpenError::Foreign(path),
+        _ if checksum::is_damage(&error) => OpenError::Damaged(Damage { file: path, cause }),
+        _ => OpenError::Unusable { path, cause },
+    }
 }
 
 pub(crate) fn lock(path: &Path, given: &Path) -> Result<File, OpenError> {
@@ -76,6 +98,8 @@ pub(crate) fn connect(path: &Path, access: OpenFlags) -> rusqlite::Result<Connec
     let connection = Connection::open_with_flags(path, access | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
     connection.busy_timeout(Duration::from_secs(1))?;
     connection.set_prepared_statement_cache_capacity(64);
+    // macOS does not reach the medium without the second.
+    connection.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")?;
     Ok(connection)
 }
 
@@ -98,13 +122,11 @@ fn identify(connection: &Connection) -> rusqlite::Result<(i32, usize, usize)> {
 }
 
 fn prepare(connection: &mut Connection, version: usize) -> rusqlite::Result<()> {
+    connection.pragma_update(None, "page_size", PAGE_BYTES)?;
     connection.execute_batch(
-        "PRAGMA page_size = 8192; -- with larger ones, an event of 8 KB leaves half of its page empty
-         PRAGMA journal_mode = WAL;
-         PRAGMA synchronous = FULL;
-         PRAGMA fullfsync = ON; -- macOS does not reach the medium without it
-         PRAGMA cache_size = -32768;
-         PRAGMA wal_autocheckpoint = 4000;
+        "PRAGMA journal_mode = WAL;
+         PRAGMA cache_size = -16384;
+         PRAGMA wal_autocheckpoint = 0;
          PRAGMA journal_size_limit = 134217728;",
     )?;
     if version == FORMATS.len() {
@@ -115,7 +137,7 @@ fn prepare(connection: &mut Connection, version: usize) -> rusqlite::Result<()> 
     if version == 0 {
         let epoch = crate::random_name();
         transaction
-            .execute("INSERT INTO log VALUES (?1, ?2, 0, 0)", params![epoch, Uuid::new_v4().as_bytes()])?;
+            .execute("INSERT INTO log VALUES (?1, ?2, 0)", params![epoch, Uuid::new_v4().as_bytes()])?;
         transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
     }
     transaction.pragma_update(None, "user_version", FORMATS.len())?;

@@ -9,14 +9,14 @@ use onceward_core::{
 };
 use rusqlite::{Connection, OptionalExtension, Result, Row, params, types::FromSqlError};
 
-use super::{events::timestamp, trace};
+use super::{checksum, rows::timestamp, trace};
 
 pub(super) fn begin(connection: &Connection, track: &Track, cursor: Position) -> Result<()> {
     let [destination, replay] = track.key();
     connection
         .execute(
-            "INSERT OR IGNORE INTO tracks VALUES (?1, ?2, ?3, 0, 0, NULL, NULL, '[]')",
-            (destination, replay, cursor),
+            "INSERT OR IGNORE INTO tracks VALUES (?1, ?2, ?3, 0, 0, NULL, NULL, '[]', ?4)",
+            (destination, replay, cursor, checksum::of(&checksum::cells![destination, replay, cursor, "[]"])),
         )
         .map(drop)
 }
@@ -27,14 +27,24 @@ pub(super) fn save(connection: &Connection, track: &Track, progress: &Progress) 
     let pending = serde_json::Value::from_iter(pending.iter().map(|position| cursor - position)).to_string();
     let (since, cause) = paused.as_ref().map(|pause| (pause.since.as_millisecond(), &pause.cause)).unzip();
     connection
-        .prepare_cached("INSERT OR REPLACE INTO tracks VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)")?
-        .execute(params![destination, replay, cursor, delivered, dead_letters, since, cause, pending])?;
+        .prepare_cached("INSERT OR REPLACE INTO tracks VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)")?
+        .execute(params![
+        destination,
+        replay,
+        cursor,
+        delivered,
+        dead_letters,
+        since,
+        cause,
+        pending,
+        checksum::of(&checksum::cells![destination, replay, cursor, pending])
+    ])?;
 
     for Waiting { stream, next_seq, failure } in &progress.waiting {
         let failure = failure.as_ref();
         connection
             .prepare_cached(
-                "INSERT OR REPLACE INTO waiting VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)",
+                "INSERT OR REPLACE INTO waiting VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12)",
             )?
             .execute(params![
                 destination,
@@ -48,6 +58,7 @@ pub(super) fn save(connection: &Connection, track: &Track, progress: &Progress) 
                 failure.map(|failure| &failure.cause),
                 failure.and_then(|failure| failure.retry_at).map(Timestamp::as_millisecond),
                 failure.and_then(|failure| failure.not_before).map(Timestamp::as_millisecond),
+                checksum::of(&checksum::cells![destination, replay, stream, next_seq]),
             ])?;
     }
     for stream in &progress.caught_up {

@@ -32,13 +32,16 @@ impl Readers {
             let reused = idle.lock().pop();
             let connection =
                 reused.map_or_else(|| connect(&shared.path, OpenFlags::SQLITE_OPEN_READ_ONLY), Ok)?;
-            let result =
-                work(Log { connection: &connection, index: &shared.index, head: shared.feed.head() });
+            // In this order, so that the index has every event up to the head.
+            let (head, index) = (shared.feed.head(), shared.index.read().clone());
+            let result = work(Log::new(&connection, &index, head));
             idle.lock().push(connection);
             drop(turn);
             result
         };
-        Ok(task::spawn_blocking(read).await.map_err(|error| StoreError::Failed(error.to_string()))??)
+        let result =
+            task::spawn_blocking(read).await.map_err(|error| StoreError::Failed(error.to_string()))?;
+        result.map_err(|error| self.shared.explain(error))
     }
 
     /// Waits for the reads under way.

@@ -2,11 +2,11 @@
 
 use jiff::Timestamp;
 use onceward_core::{Absence, Content, KeptHeaders, Position};
-use rusqlite::{Connection, Result, Row, params_from_iter, types::Value};
+use rusqlite::{Connection, Result, Row, types::Value};
 
-use super::events::Log;
+use super::{checkpoints::Checkpoints, events::Log, rows};
 use crate::{
-    Removal, StoreError, Summary, WithheldContent, WithheldKey,
+    Removal, Summary, WithheldContent, WithheldKey,
     removal::{ERASED_CAUSE, TRACE_ROWS_A_STEP, WITHHELD_A_PAGE},
 };
 
@@ -56,8 +56,7 @@ pub(super) fn remove(connection: &Connection, removal: &Removal) -> Result<()> {
             }
         }
         Removal::Withheld((id, source)) => {
-            let update =
-                "UPDATE withheld SET note = NULL, headers = ?3, body = x'' WHERE id = ?1 AND source = ?2";
+            let update = "UPDATE withheld SET note = NULL, headers = ?3, body = x'', checksum = NULL WHERE id = ?1 AND source = ?2";
             connection.prepare_cached(update)?.execute((id, source, Absence::Erased.mark()))?;
         }
         Removal::Causes(text) => {
@@ -73,15 +72,18 @@ pub(super) fn remove(connection: &Connection, removal: &Removal) -> Result<()> {
 
 /// An UPDATE would leave the page nearly empty for good. Only a DELETE makes SQLite merge pages, and so free them.
 fn blank(connection: &Connection, position: Position, absence: Absence) -> Result<()> {
-    let delete = "DELETE FROM events WHERE position = ?1
-                  RETURNING position, source, stream, seq, id, type, time, schema_version, terminal, snapshot, secret";
-    let kept: Vec<Value> = connection
-        .prepare_cached(delete)?
-        .query_row([position], |row| (0..11).map(|column| row.get(column)).collect())?;
-    let insert = "INSERT INTO events VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, NULL, ?12, x'')";
-    connection
-        .prepare_cached(insert)?
-        .execute(params_from_iter(kept.into_iter().chain([absence.mark().to_vec().into()])))?;
+    /// Up to the secret.
+    const KEPT_COLUMNS: usize = 11;
+    let keep = |row: &Row| {
+        rows::verify(row, position).and_then(|()| (0..KEPT_COLUMNS).map(|column| row.get(column)).collect())
+    };
+    let mut values: Vec<Value> = connection
+        .prepare_cached("DELETE FROM events WHERE position = ?1 RETURNING *")?
+        .query_row([position], keep)?;
+    values.extend([Value::Null, absence.mark().to_vec().into(), Vec::new().into()]);
+    let mut cells = Vec::from_iter(values.iter().map(Into::into));
+    rows::seal(&mut cells);
+    rows::insert(connection, &cells)?;
     connection.prepare_cached("DELETE FROM trace WHERE position = ?1")?.execute([position]).map(drop)
 }
 
@@ -99,14 +101,13 @@ pub(super) fn expire_trace(
 }
 
 /// `secure_delete` would not do: it leaves the copies that earlier moves between pages have made.
-pub(super) fn scrub(connection: &Connection) -> Result<(), StoreError> {
+/// Says whether readers let the old pages go.
+pub(super) fn scrub(connection: &Connection, checkpoints: &Checkpoints) -> Result<bool> {
     connection.execute_batch("VACUUM")?;
     for _ in 0..TRIES_TO_EMPTY_WAL {
-        if !connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get::<_, bool>(0))? {
-            return Ok(());
+        if checkpoints.empty(connection)? {
+            return Ok(true);
         }
     }
-    Err(StoreError::Failed(
-        "a long read, such as a backup, keeps the old pages in use; erase again when it has ended".into(),
-    ))
+    Ok(false)
 }

@@ -10,7 +10,7 @@ use onceward_core::{
 };
 use rusqlite::{Connection, Result, Row};
 
-use super::events::{Log, timestamp};
+use super::{events::Log, rows::timestamp};
 use crate::Kind;
 
 pub(super) fn list_blocks(connection: &Connection, positions: Range<Position>) -> Result<()> {

@@ -6,7 +6,7 @@ use onceward_core::{
 };
 use rusqlite::{OptionalExtension, Result, params};
 
-use super::events::{Log, timestamp};
+use super::{events::Log, rows::timestamp};
 use crate::StreamQuery;
 
 /// Few enough that the requests which share the commit hardly notice.

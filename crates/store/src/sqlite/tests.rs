@@ -2,11 +2,12 @@
 
 use std::{fs, sync::Arc};
 
+use onceward_core::{Outcome, rules::Work};
 use rusqlite::Connection;
 use tempfile::TempDir;
 
 use super::{Sqlite, TUNING, Tuning};
-use crate::{OpenError, Store, rules::Work, suite};
+use crate::{OpenError, Store, suite};
 
 struct Folder(TempDir, Tuning);
 
@@ -32,17 +33,49 @@ impl suite::Backend for Folder {
 
 suite::contract!(as_shipped, Folder::new(TUNING));
 
-// Sweeps are always under way, every stop is as a crash leaves the index, most keys collide, and reads go to disk.
-suite::contract!(
-    under_strain,
-    Folder::new(Tuning {
-        sweep_at: 40,
-        slice: 3,
-        sweep_at_close: false,
-        key_mask: 0x3_0000_0003,
-        recent_bytes: 600
-    })
-);
+/// Merges are always under way, every stop is as a crash leaves the index, most keys collide, and reads go to disk.
+const STRAINED: Tuning = Tuning {
+    fresh_entries: 12,
+    leaf_entries: 3,
+    section_leaves: 2,
+    indexes_at_close: false,
+    key_mask: 0x3_0000_0003,
+    recent_bytes: 600,
+};
+
+suite::contract!(under_strain, Folder::new(STRAINED));
+
+#[tokio::test]
+async fn the_index_finds_everything_across_merges_and_restarts_and_keeps_no_waste() {
+    let (folder, mut rng) = (Folder::new(Tuning { key_mask: !0, ..STRAINED }), fastrand::Rng::with_seed(1));
+    let (mut receipts, mut lengths) = (Vec::new(), [0; 40]);
+    for _ in 0..12 {
+        let store = suite::Backend::open(&folder).await;
+        for _ in 0..rng.usize(1..60) {
+            let new = (receipts.len()..).take(rng.usize(1..12)).map(|id| (id, rng.usize(..lengths.len())));
+            let (webhooks, streams): (_, Vec<_>) = new
+                .map(|(id, stream)| (suite::webhook(&stream.to_string(), &id.to_string()), stream))
+                .unzip();
+            for (receipt, stream) in store.ingest_all(webhooks).await.unwrap().into_iter().zip(streams) {
+                lengths[stream] += 1;
+                assert_eq!((receipt.outcome, receipt.seq), (Outcome::New, lengths[stream]));
+                receipts.push(receipt);
+            }
+        }
+        let copies = (0..receipts.len()).map(|id| suite::webhook("other", &id.to_string())).collect();
+        let places = store.ingest_all(copies).await.unwrap().into_iter().map(|receipt| receipt.position);
+        assert!(places.eq(receipts.iter().map(|receipt| receipt.position)));
+        store.close().await;
+    }
+    let count = "SELECT count(DISTINCT id >> 32), sum(length(words)) FROM index_pages";
+    let (runs, bytes): (usize, usize) =
+        Connection::open(folder.path()).unwrap().query_row(count, [], |row| row.try_into()).unwrap();
+    assert!(
+        runs < 25 && bytes < 200 * receipts.len(),
+        "{runs} runs and {bytes} bytes for {} events",
+        receipts.len()
+    );
+}
 
 #[tokio::test]
 async fn a_second_server_is_kept_off_the_file() {
@@ -103,6 +136,6 @@ async fn a_failed_commit_leaves_no_mark() {
     assert!(failed.await.is_err() && store.write_error().is_some());
 
     let receipt = contract.ingest(suite::webhook("a", "2")).await.unwrap();
-    assert_eq!((receipt.outcome, receipt.seq, receipt.position), (onceward_core::Outcome::New, 2, 2));
+    assert_eq!((receipt.outcome, receipt.seq, receipt.position), (Outcome::New, 2, 2));
     assert_eq!(store.write_error(), None);
 }

@@ -8,7 +8,7 @@ use onceward_core::{
 };
 use rusqlite::{Connection, Result, Row, params, types::FromSqlError};
 
-use super::events::{Log, timestamp};
+use super::{events::Log, rows::timestamp};
 use crate::{contract::MAX_TRACE_ENTRIES, summary::Summary};
 
 const INSERT: &str = "INSERT INTO trace VALUES

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use onceward_core::{
     Content, KeptHeaders, Webhook,
+    rules::Taken,
     sequence::{Numbering, Reason, Turn, Withheld},
     trace::{Arrival, TraceEntry},
 };
 use rusqlite::{Connection, OptionalExtension, Result, Row, params};
 
-use super::events::{Log, timestamp};
-use crate::{WithheldQuery, rules::Taken, summary::withheld_entry};
+use super::{checksum, events::Log, rows::timestamp};
+use crate::{WithheldQuery, summary::withheld_entry};
 
 pub(super) fn skipped(connection: &Connection, stream: &str) -> Result<u64> {
     let select = "SELECT coalesce(sum(last - first + 1), 0) FROM gaps WHERE stream = ?1";
@@ -21,6 +22,10 @@ pub(super) fn skipped(connection: &Connection, stream: &str) -> Result<u64> {
 pub(super) fn first_held(connection: &Connection, stream: &str, at_least: u64) -> Result<Option<u64>> {
     let select = "SELECT min(number) FROM withheld WHERE state = 'held' AND stream = ?1 AND number >= ?2";
     connection.prepare_cached(select)?.query_row((stream, at_least), |row| row.get(0))
+}
+
+pub(super) fn is_empty(connection: &Connection) -> Result<bool> {
+    connection.prepare_cached("SELECT NOT EXISTS (SELECT 1 FROM withheld)")?.query_row([], |row| row.get(0))
 }
 
 pub(super) fn count_copy(connection: &Connection, source: &str, id: &str) -> Result<Option<Arc<str>>> {
@@ -43,7 +48,9 @@ pub(super) fn insert(
     let Webhook { source, stream, content, numbering, arrival: Arrival { secret, note } } = webhook;
     let (Content { id, kind, terminal, headers, body, .. }, number, time) =
         (content, numbering.number(), time.as_millisecond());
-    let insert = "INSERT INTO withheld VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, 1, ?8, ?9, ?10, ?11, ?12, ?13)";
+    let insert =
+        "INSERT INTO withheld VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, 1, ?8, ?9, ?10, ?11, ?12, ?13, ?14)";
+    let sum = checksum::of(&checksum::cells![source, id, kind, terminal, headers.0, body, stream, number]);
     let values = params![
         id,
         source,
@@ -57,28 +64,43 @@ pub(super) fn insert(
         secret,
         note,
         headers.0,
-        &body[..]
+        &body[..],
+        sum
     ];
     connection.prepare_cached(insert)?.execute(values).map(drop)
 }
 
 pub(super) fn take(connection: &Connection, stream: &Arc<str>, state: &str) -> Result<Option<Taken>> {
     let read = |row: &Row| {
-        let content =
-            Content::new(row.get::<_, String>(1)?, row.get::<_, String>(2)?, row.get::<_, Vec<u8>>(5)?);
+        checksum::verify(row, 4, "withheld")?;
+        let (secret, note, time, cause, source, id, kind, terminal, headers, body): (
+            _,
+            _,
+            _,
+            _,
+            _,
+            String,
+            String,
+            _,
+            _,
+            Vec<u8>,
+        ) = row.try_into()?;
         let webhook = Webhook {
-            source: row.get(0)?,
+            source,
             stream: stream.clone(),
-            content: Content { terminal: row.get(3)?, headers: KeptHeaders(row.get(4)?), ..content },
+            content: Content { terminal, headers: KeptHeaders(headers), ..Content::new(id, kind, body) },
             numbering: Numbering::ByArrival,
-            arrival: Arrival { secret: row.get(6)?, note: row.get(7)? },
+            arrival: Arrival { secret, note },
         };
-        Ok(Taken { webhook, since: timestamp(row.get(8)?)?, cause: row.get(9)? })
+        Ok(Taken { webhook, since: timestamp(time)?, cause })
     };
-    let delete = "DELETE FROM withheld
-                  WHERE rowid = (SELECT rowid FROM withheld WHERE state = ?1 AND stream = ?2 ORDER BY number, rowid LIMIT 1)
-                  RETURNING source, id, type, terminal, headers, body, secret, note, time, cause";
-    connection.prepare_cached(delete)?.query_row([state, stream], read).optional()
+    let delete = format!(
+        "DELETE FROM withheld
+         WHERE rowid = (SELECT rowid FROM withheld WHERE state = ?1 AND stream = ?2 ORDER BY number, rowid LIMIT 1)
+         RETURNING secret, note, time, cause, {}",
+        checksum::WITHHELD
+    );
+    connection.prepare_cached(&delete)?.query_row([state, stream], read).optional()
 }
 
 pub(super) fn list(log: Log, query: &WithheldQuery) -> Result<(Vec<Withheld>, usize)> {

@@ -1,29 +1,27 @@
 //! The one thread that writes. It commits whatever is waiting, with no timer, and answers after the fsync.
 
 use std::{
-    fs::{self, File},
-    iter,
+    fs::File,
+    iter, mem,
     sync::{Arc, mpsc::Receiver},
 };
 
-use onceward_core::Event;
+use jiff::Timestamp;
+use onceward_core::{Event, Throttle};
 use rusqlite::{Connection, Result};
 use tokio::sync::oneshot;
 
 use super::{
     Shared,
     batch::{Batch, Memory},
+    checkpoints::Checkpoints,
     events::Log,
-    index::{Slice, Sweep},
+    index::Upkeep,
 };
 use crate::{StopOnPanic, StoreError};
 
 /// So that the first request of a batch is not kept waiting by an endless run of later ones.
 const MAX_BATCH_JOBS: usize = 1024;
-
-/// SQLite reuses its write-ahead log only at a moment with no readers. If none comes by this size, we wait for one.
-const MAX_WAL_BYTES: u64 = 256 << 20;
-const COMMITS_BETWEEN_WAL_CHECKS: u64 = 512;
 
 /// Work for a transaction, and the caller who waits for it.
 pub(super) trait Job: Send {
@@ -56,41 +54,35 @@ impl<Work: FnOnce(&mut Batch) -> Result<T> + Send, T: Send> Job for Request<Work
 }
 
 pub(super) struct Writer {
-    shared: Arc<Shared>,
-    connection: Connection,
-    memory: Memory,
-    sweep: Option<Sweep>,
-    commits: u64,
-    /// After the connection, so that it is released last.
-    _lock: File,
+    pub shared: Arc<Shared>,
+    pub connection: Connection,
+    pub checkpoints: Checkpoints,
+    pub upkeep: Upkeep,
+    pub memory: Memory,
+    pub lock: File,
 }
 
 impl Writer {
-    pub fn new(shared: Arc<Shared>, connection: Connection, lock: File) -> Self {
-        Self { shared, connection, memory: Memory::default(), sweep: None, commits: 0, _lock: lock }
-    }
-
     /// Runs until the sender is dropped.
     pub fn run(mut self, jobs: &Receiver<Box<dyn Job>>) {
-        let _stop = StopOnPanic;
+        let (_stop, complaints) = (StopOnPanic, Throttle::new());
         while let Ok(first) = jobs.recv() {
-            let mut batch = vec![first];
+            let (mut batch, before) = (vec![first], self.shared.feed.head());
             let committed = self.commit(&mut batch, jobs);
             batch.into_iter().for_each(|job| job.answer(committed.clone()));
-            let scrubs = std::mem::take(&mut *self.shared.scrubs.lock());
+            let (scrubs, head) = (mem::take(&mut *self.shared.scrubs.lock()), self.shared.feed.head());
             for reply in scrubs {
-                _ = reply.send(super::removal::scrub(&self.connection));
+                let scrubbed = super::removal::scrub(&self.connection, &self.checkpoints);
+                _ = reply.send(scrubbed.map_err(|error| self.shared.explain(error)));
             }
-            self.commits += 1;
-            if self.commits.is_multiple_of(COMMITS_BETWEEN_WAL_CHECKS) {
-                self.bound_wal();
+            let indexed = self.upkeep.follow(&self.connection, head, (head - before) as usize);
+            if let Err(error) = indexed.and(self.checkpoints.keep_up(&self.connection)) {
+                let error = self.shared.explain(error);
+                complaints
+                    .admit(Timestamp::now(), |omitted| tracing::warn!(omitted, "upkeep is put off: {error}"));
             }
         }
-        if self.shared.tuning.sweep_at_close
-            && let Err(error) = self.finish_index()
-        {
-            tracing::warn!(%error, "the index is not complete; the next start makes it from the log");
-        }
+        self.close();
     }
 
     fn commit(
@@ -100,10 +92,8 @@ impl Writer {
     ) -> Result<(), StoreError> {
         let changes = self.connection.total_changes();
         match self.transact(batch, waiting) {
-            Ok((events, slice)) => {
+            Ok(events) => {
                 self.shared.feed.publish(&events);
-                self.shared.index.forget(&slice);
-                self.sweep = slice.rest;
                 if self.connection.total_changes() > changes
                     && self.shared.write_error.lock().take().is_some()
                 {
@@ -112,9 +102,11 @@ impl Writer {
                 Ok(())
             }
             Err(error) => {
+                // It fails where SQLite has rolled back by itself.
+                _ = self.connection.execute_batch("ROLLBACK");
                 self.memory = Memory::default();
-                self.shared.index.roll_back(self.shared.feed.head());
-                let error = StoreError::from(error);
+                self.upkeep.index.roll_back(self.shared.feed.head());
+                let error = self.shared.explain(error);
                 if self.shared.write_error.lock().replace(error.clone()).is_none() {
                     tracing::error!("{error}");
                 }
@@ -128,47 +120,28 @@ impl Writer {
         &mut self,
         jobs: &mut Vec<Box<dyn Job>>,
         waiting: &Receiver<Box<dyn Job>>,
-    ) -> Result<(Vec<Arc<Event>>, Slice)> {
-        let transaction =
-            self.connection.transaction_with_behavior(rusqlite::TransactionBehavior::Immediate)?;
-        let (index, head) = (&self.shared.index, self.shared.feed.head());
-        let mut batch = Batch {
-            log: Log { connection: &transaction, index, head },
-            memory: &mut self.memory,
-            time: crate::now(),
-            events: Vec::new(),
-        };
+    ) -> Result<Vec<Arc<Event>>> {
+        // Prepared once, which rusqlite's transactions are not.
+        self.connection.prepare_cached("BEGIN IMMEDIATE")?.execute([])?;
+        let log = Log::new(&self.connection, &self.upkeep.index, self.shared.feed.head());
+        let mut batch = Batch::new(log, &mut self.memory);
         jobs[0].run(&mut batch)?;
         for mut job in iter::from_fn(|| waiting.try_recv().ok()).take(MAX_BATCH_JOBS) {
             let ran = job.run(&mut batch);
             jobs.push(job);
             ran?;
         }
-        let Batch { events, log: Log { head, .. }, .. } = batch;
-        if let Some(positions) = crate::search::completed(self.shared.feed.head(), head) {
-            super::search::list_blocks(&transaction, positions)?;
-        }
-        let sweep = self.sweep.or_else(|| index.begin_sweep(head, false));
-        let slice = sweep.map(|sweep| index.write_slice(&transaction, sweep, events.len())).transpose()?;
-        transaction.commit()?;
-        Ok((events, slice.unwrap_or_default()))
+        let events = batch.finish()?;
+        self.connection.prepare_cached("COMMIT")?.execute([]).map(|_| events)
     }
 
-    fn bound_wal(&self) {
-        let mut wal = self.shared.path.clone().into_os_string();
-        wal.push("-wal");
-        if fs::metadata(wal).is_ok_and(|file| file.len() > MAX_WAL_BYTES)
-            && let Err(error) = self.connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")
+    fn close(mut self) {
+        if self.shared.tuning.indexes_at_close
+            && let Err(error) = self.upkeep.write_fresh(&self.connection, self.shared.feed.head())
         {
-            tracing::warn!(%error, "the write-ahead log could not be emptied");
+            tracing::warn!(%error, "the index is not complete; the next start makes it from the log");
         }
-    }
-
-    /// Spares the next start the work.
-    fn finish_index(&mut self) -> Result<()> {
-        let Some(sweep) = self.shared.index.begin_sweep(self.shared.feed.head(), true) else { return Ok(()) };
-        let transaction = self.connection.transaction()?;
-        self.shared.index.write_slice(&transaction, sweep, usize::MAX)?;
-        transaction.commit()
+        let file = self.checkpoints.stop();
+        drop((self.connection, file, self.lock));
     }
 }

@@ -4,10 +4,11 @@ use futures_util::future::join_all;
 use onceward_core::{
     Outcome,
     append::{Conflict, Reason, parse_multi},
+    rules::Appended,
 };
 
 use super::Backend;
-use crate::{Appended, Store};
+use crate::Store;
 
 pub async fn append(store: &Arc<dyn Store>, streams: &str) -> Result<Appended, Conflict> {
     store.append(parse_multi(format!(r#"{{"streams":{streams}}}"#).as_bytes()).unwrap()).await.unwrap()

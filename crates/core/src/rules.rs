@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use onceward_core::{
+
+use crate::{
     API_SOURCE, Content, Event, Outcome, Position, Receipt, Seq, StreamHead, Webhook,
     append::{Conflict, FirstCopy, Found, StreamAppend, judge},
     sequence::{AFTER_TERMINAL, Numbering, Placement, Turn, aside_stream, missing},
     trace::Arrival,
 };
-
-use crate::{Appended, Placed};
 
 const EVENTS_A_COMMIT: u64 = 1024;
 const BYTES_A_COMMIT: usize = 16 << 20;
@@ -46,6 +45,21 @@ pub enum Done {
     Moved(Moved),
 }
 
+/// Where the events of an append stand, in the order of the request.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Appended {
+    pub outcome: Outcome,
+    pub events: Vec<Placed>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Placed {
+    pub stream: Arc<str>,
+    pub id: String,
+    pub seq: Seq,
+    pub position: Position,
+}
+
 #[derive(Default)]
 pub struct Moved {
     pub events: u64,
@@ -55,14 +69,18 @@ pub struct Moved {
 }
 
 /// A withheld event, as it is taken out.
-pub(crate) struct Taken {
+pub struct Taken {
     pub webhook: Webhook,
     pub since: Timestamp,
     pub cause: Option<String>,
 }
 
 /// A transaction that has the log to itself. It sees its own writes.
-pub(crate) trait Ledger {
+#[allow(
+    async_fn_in_trait,
+    reason = "callers name the ledger's type, so they see whether its futures are Send"
+)]
+pub trait Ledger {
     type Error;
 
     async fn first_copy(
@@ -124,7 +142,7 @@ pub(crate) trait Ledger {
     ) -> Result<(), Self::Error>;
 }
 
-pub(crate) async fn perform<L: Ledger>(ledger: &mut L, work: Work) -> Result<Done, L::Error> {
+pub async fn perform<L: Ledger>(ledger: &mut L, work: Work) -> Result<Done, L::Error> {
     Ok(match work {
         Work::Ingest(webhooks) => {
             let (mut receipts, mut unfinished) = (Vec::with_capacity(webhooks.len()), Vec::new());
