@@ -5,7 +5,7 @@ use std::{iter, sync::Arc, thread};
 use axum::{Json, Router, extract::Request, routing::post};
 use jiff::Timestamp;
 use onceward_core::{Event, Outcome, Receipt, Webhook};
-use onceward_delivery::Envelope;
+use onceward_delivery::{Destination, Envelope};
 use onceward_postgres::Address;
 use onceward_server::{Config, Origin};
 use rusqlite::{Connection, params};
@@ -16,7 +16,7 @@ use tokio::{
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Baseline {
-    /// Stores nothing. With a destination it signs and forwards, in no order and with no retries.
+    /// Stores nothing. With destinations it signs and forwards, in no order and with no retries.
     Ceiling,
     /// Commits each request to a uniquely keyed table, with an fsync: on SQLite, or over 16 connections to PostgreSQL.
     UsualInbox,
@@ -27,12 +27,13 @@ type Inbox = mpsc::UnboundedSender<(Webhook, oneshot::Sender<()>)>;
 impl Baseline {
     #[tokio::main]
     pub async fn serve(self) {
-        let Config { mut sources, mut destinations, locations, .. } =
+        let Config { mut sources, destinations, locations, .. } =
             Config::load(&Origin::Default, &Default::default()).unwrap();
-        let (source, destination) =
-            (&*Box::leak(Box::new(sources.remove(0))), &*Box::leak(Box::new(destinations.pop())));
-        let slots =
-            &*Box::leak(Box::new(Semaphore::new(destination.as_ref().map_or(0, |it| it.policy.concurrency))));
+        let with_slots = |it: Destination| (Semaphore::new(it.policy.concurrency), it);
+        let (source, destinations) = (
+            &*Box::leak(Box::new(sources.remove(0))),
+            &*Vec::from_iter(destinations.into_iter().map(with_slots)).leak(),
+        );
         let inbox = &*Box::leak(Box::new(match (self, locations.postgres) {
             (Self::Ceiling, _) => None,
             (Self::UsualInbox, None) => Some(start_inbox()),
@@ -53,16 +54,16 @@ impl Baseline {
                 let (committing, committed) = oneshot::channel();
                 inbox.send((webhook, committing)).unwrap();
                 _ = committed.await;
-            } else if let Some(destination) = destination {
+            } else if !destinations.is_empty() {
                 let Webhook { source, stream, content, .. } = webhook;
-                let (event, slot) = (
-                    Arc::new(Event { position: 1, source, stream, seq: 1, time, content }),
-                    slots.acquire().await,
-                );
-                tokio::spawn(async move {
-                    destination.target.send(&event, &Envelope::FIRST).await;
-                    drop(slot);
-                });
+                let event = Arc::new(Event { position: 1, source, stream, seq: 1, time, content });
+                for (slots, destination) in destinations {
+                    let (event, slot) = (event.clone(), slots.acquire().await);
+                    tokio::spawn(async move {
+                        destination.target.send(&event, &Envelope::FIRST).await;
+                        drop(slot);
+                    });
+                }
             }
             Json(receipt)
         };

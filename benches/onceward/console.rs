@@ -84,8 +84,7 @@ async fn pages(options: &Options) {
                 Bytes::new(),
             )
         };
-        load::send(server.address, &(0..events / 100).map(request).collect(), 4, Duration::from_secs(1800))
-            .await;
+        load::send(server.address, &(0..events / 100).map(request).collect(), 4).await;
         servers.push((Browser::log_in(&server).await, server));
     }
     let mut table = Table::new(&["Console page", "50,000 events", "5,000,000 events", "Ratio"]);
@@ -118,7 +117,7 @@ async fn ingest(options: &Options) {
             }
             std::future::pending().await
         };
-        let run = tokio::select!(run = load::send(server.address, &requests, CONNECTIONS, Duration::from_secs(900)) => run, never = watch => never);
+        let run = tokio::select!(run = load::send(server.address, &requests, CONNECTIONS) => run, never = watch => never);
         rates[usize::from(is_open)].push(run.requests as f64 / run.started.elapsed().as_secs_f64());
         server.stop().await;
     }

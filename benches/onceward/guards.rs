@@ -40,7 +40,7 @@ pub async fn run(options: &Options) {
         let (requests, upstream): (Rc<[_]>, _) =
             ((0..600_000).map(request).collect(), Sink::answering(kilobytes << 10).await);
         let rate = async |address| {
-            let run = load::send(address, &requests, CONNECTIONS, TIME).await;
+            let run = load::send_for(address, &requests, CONNECTIONS, TIME).await;
             run.requests as f64 / run.elapsed.as_secs_f64()
         };
         let address = SocketAddr::from(([127, 0, 0, 1], free_port()));

@@ -8,20 +8,26 @@ use std::{
 };
 
 use bytes::BytesMut;
+use futures_util::{SinkExt, StreamExt};
 use tokio::{io::AsyncWriteExt, net::TcpStream, task::JoinSet, time::interval};
+use tokio_tungstenite::{
+    WebSocketStream, client_async_with_config,
+    tungstenite::{client::IntoClientRequest, protocol::WebSocketConfig},
+};
 
 use crate::{
     Options,
     load::read_message,
     peer::DurableStreams,
     report::{Series, Table, against},
-    server::{Server, TOKEN},
+    server::{Server, Store, TOKEN},
     workload::members,
 };
 
 /// Each event's data has exactly one, and nothing else that either server sends has any.
 const MARK: u8 = b'~';
 const READERS: usize = 1000;
+const SINGLE_APPENDS: usize = 1000;
 const IDLE_SUBSCRIBERS: usize = 10_000;
 const MAX_IDLE_MEGABYTES: f64 = 200.0;
 
@@ -38,18 +44,24 @@ struct Stream {
 enum Work {
     /// In batches of so many, as fast as they are taken.
     FanOut(usize),
+    /// The peer has only SSE.
+    WebSocket,
     Latency,
     CatchUp,
 }
 
 pub async fn run(options: &Options) {
     let mut table = Table::new(&["Live, 1 KB events", "Onceward", "durable-streams", "Ratio"]);
-    for (title, work, target) in [
-        ("Deliveries to 1,000 readers, appended singly", Work::FanOut(1), 1.0),
-        ("Deliveries to 1,000 readers, appended by 100", Work::FanOut(100), 1.0),
-        ("p99 to 1,000 readers at 50 events a second", Work::Latency, 1.0),
-        ("One reader catching up", Work::CatchUp, 0.3),
+    for (store, title, work, target) in [
+        (Store::Sqlite, "SSE to 1,000 readers, appended singly", Work::FanOut(1), Some(1.5)),
+        (Store::Sqlite, "SSE to 1,000 readers, appended by 100", Work::FanOut(100), Some(1.5)),
+        (Store::Sqlite, "WebSocket to 1,000 readers, appended singly", Work::WebSocket, None),
+        (Store::Sqlite, "p99 to 1,000 readers at 50 events a second", Work::Latency, Some(1.0)),
+        (Store::Sqlite, "one reader catching up", Work::CatchUp, Some(0.3)),
+        (Store::Postgres, "SSE to 1,000 readers, appended singly", Work::FanOut(1), None),
+        (Store::Postgres, "one reader catching up", Work::CatchUp, None),
     ] {
+        let title = format!("{store}, {title}");
         if !options.wants(&format!("live {title}")) {
             continue;
         }
@@ -58,7 +70,7 @@ pub async fn run(options: &Options) {
             let peer = DurableStreams::start().await;
             theirs.push(Stream::new(peer.address, false).await.measure(work, options).await);
             drop(peer);
-            let server = Server::gateway("").await;
+            let server = Server::on(store, "").await;
             ours.push(Stream::new(server.address, true).await.measure(work, options).await);
             server.stop().await;
         }
@@ -66,12 +78,7 @@ pub async fn run(options: &Options) {
             Work::Latency => (|series| format!("{:.1} ms", series.median()), theirs.over(&ours)),
             _ => (Series::rate, ours.over(&theirs)),
         };
-        table.row(&[
-            title.into(),
-            cell(&ours),
-            cell(&theirs),
-            against(format!("{ratio:.2}"), ratio, Some(target)),
-        ]);
+        table.row(&[title, cell(&ours), cell(&theirs), against(format!("{ratio:.2}"), ratio, target)]);
     }
     let title = "Peak memory with 10,000 idle subscribers, a stream each";
     if options.wants(&format!("live {title}")) {
@@ -80,12 +87,10 @@ pub async fn run(options: &Options) {
             subscribers.push(get(server.address, &format!("/v1/streams/job:{n}/events")).await);
             subscribers[n].readable().await.unwrap();
         }
-        let megabytes = server.peak_megabytes().unwrap_or(f64::NAN);
+        let megabytes = server.peak_megabytes();
         table.row(&[
             title.into(),
             against(format!("{megabytes:.0} MB"), -megabytes, Some(-MAX_IDLE_MEGABYTES)),
-            String::new(),
-            String::new(),
         ]);
         server.stop().await;
     }
@@ -98,6 +103,25 @@ async fn get(address: SocketAddr, path: &str) -> TcpStream {
     );
     socket.write_all(request.as_bytes()).await.unwrap();
     socket
+}
+
+/// Subscribed to the stream.
+async fn websocket(address: SocketAddr) -> WebSocketStream<TcpStream> {
+    let (socket, url) = (TcpStream::connect(address).await.unwrap(), format!("ws://{address}/v1/ws"));
+    let mut request = url.into_client_request().unwrap();
+    request.headers_mut().insert("authorization", format!("Bearer {TOKEN}").parse().unwrap());
+    // It clears its whole buffer for each read.
+    let config = WebSocketConfig::default().read_buffer_size(16 << 10);
+    let (mut frames, _) = client_async_with_config(request, socket, Some(config)).await.unwrap();
+    frames.send(r#"{"op":"subscribe","id":"a","stream":"job"}"#.into()).await.unwrap();
+    frames.next().await.unwrap().unwrap();
+    frames
+}
+
+async fn follow_frames(mut frames: WebSocketStream<TcpStream>, mut events: usize) {
+    while events > 0 {
+        events -= memchr::memchr_iter(MARK, &frames.next().await.unwrap().unwrap().into_data()).count();
+    }
 }
 
 /// Reads until `events` have come, and tells `arrived` the index of each.
@@ -169,14 +193,20 @@ impl Stream {
 
     async fn measure(mut self, work: Work, options: &Options) -> f64 {
         match work {
-            Work::FanOut(batch) => {
-                let batches = options.events(if batch == 1 { 500 } else { 30 }).max(1);
-                let (readers, began) = (self.readers(batches * batch, drop).await, Instant::now());
-                for _ in 0..batches {
-                    self.append(batch).await;
+            Work::WebSocket if self.is_ours => {
+                let (events, mut readers) = (options.events(SINGLE_APPENDS), JoinSet::new());
+                for _ in 0..READERS {
+                    readers.spawn_local(follow_frames(websocket(self.address).await, events));
                 }
-                readers.join_all().await;
-                (self.appended * READERS) as f64 / began.elapsed().as_secs_f64()
+                self.fan_out(readers, events, 1).await
+            }
+            Work::FanOut(1) | Work::WebSocket => {
+                let events = options.events(SINGLE_APPENDS);
+                self.fan_out(self.readers(events, drop).await, events, 1).await
+            }
+            Work::FanOut(batch) => {
+                let batches = options.events(30).max(1);
+                self.fan_out(self.readers(batches * batch, drop).await, batches, batch).await
             }
             Work::Latency => self.p99_ms(options.events(250).max(1)).await,
             Work::CatchUp => {
@@ -190,6 +220,15 @@ impl Stream {
                 self.appended as f64 / began.elapsed().as_secs_f64()
             }
         }
+    }
+
+    async fn fan_out(&mut self, readers: JoinSet<()>, batches: usize, batch: usize) -> f64 {
+        let began = Instant::now();
+        for _ in 0..batches {
+            self.append(batch).await;
+        }
+        readers.join_all().await;
+        (self.appended * READERS) as f64 / began.elapsed().as_secs_f64()
     }
 
     /// From just before the append to the read.

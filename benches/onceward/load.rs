@@ -15,6 +15,7 @@ use tokio::{
 };
 
 pub const CONNECTIONS: usize = 64;
+pub const PATIENCE: Duration = Duration::from_secs(900);
 
 pub struct Request {
     own: Box<[u8]>,
@@ -32,17 +33,26 @@ pub struct Run {
 }
 
 impl Request {
-    pub fn new(line: &str, header: &str, start: &str, tail: Bytes) -> Self {
+    pub fn new(line: &str, headers: &str, start: &str, tail: Bytes) -> Self {
         let length = start.len() + tail.len();
-        let own = format!(
-            "{line} HTTP/1.1\r\nhost: bench\r\ncontent-type: application/json\r\n{header}\r\ncontent-length: {length}\r\n\r\n{start}"
-        );
-        Self { own: own.into_bytes().into(), tail, expects: b"HTTP/1.1 200" }
+        let own =
+            format!("{line} HTTP/1.1\r\nhost: bench\r\n{headers}\r\ncontent-length: {length}\r\n\r\n{start}");
+        Self { own: own.into_bytes().into(), tail, expects: b"HTTP/1.1 20" }
     }
 }
 
-/// Sends the requests until they or the time run out. An unexpected answer ends the benchmark.
-pub async fn send(address: SocketAddr, requests: &Rc<[Request]>, connections: usize, time: Duration) -> Run {
+/// An unexpected answer ends the benchmark.
+pub async fn send(address: SocketAddr, requests: &Rc<[Request]>, connections: usize) -> Run {
+    send_for(address, requests, connections, Duration::MAX).await
+}
+
+/// Until the requests or the time run out.
+pub async fn send_for(
+    address: SocketAddr,
+    requests: &Rc<[Request]>,
+    connections: usize,
+    time: Duration,
+) -> Run {
     let (next, started, mut senders) = (Rc::new(Cell::new(0)), Instant::now(), JoinSet::new());
     for _ in 0..connections {
         let (next, requests) = (next.clone(), requests.clone());

@@ -4,8 +4,11 @@
 
 mod api;
 mod baselines;
-mod client;
+mod brokers;
+mod calls;
+mod clients;
 mod console;
+mod growth;
 mod guards;
 mod live;
 mod load;
@@ -14,6 +17,7 @@ mod outbox;
 mod peer;
 mod projections;
 mod report;
+mod schemes;
 mod server;
 mod sink;
 mod textbook;
@@ -66,7 +70,10 @@ fn main() {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     tokio::task::LocalSet::new().block_on(&runtime, async {
         webhooks::run(&options).await;
+        schemes::run(&options).await;
         api::run(&options).await;
+        clients::run(&options).await;
+        brokers::run(&options).await;
         outages::run(&options).await;
         guards::run(&options).await;
         live::run(&options).await;
@@ -74,5 +81,6 @@ fn main() {
         outbox::run(&options).await;
         console::run(&options).await;
         upkeep::run(&options).await;
+        growth::run(&options).await;
     });
 }

@@ -1,6 +1,6 @@
 //! What a destination that is down costs in memory, and what one that hangs costs the others.
 
-use std::{rc::Rc, time::Duration};
+use std::rc::Rc;
 
 use onceward_testkit::free_port;
 
@@ -15,7 +15,6 @@ use crate::{
 
 const MAX_MEGABYTES: f64 = 150.0;
 const SHARE_KEPT: f64 = 0.9;
-const PATIENCE: Duration = Duration::from_secs(1800);
 
 pub async fn run(options: &Options) {
     let mut table = Table::new(&["Outages, 1 KB events", "Result"]);
@@ -24,14 +23,8 @@ pub async fn run(options: &Options) {
         let title = format!("Peak memory with {events} events waiting, {}", streams.title());
         if options.wants(&format!("outages {title}")) {
             let server = Server::gateway(&config(Some(&format!("http://127.0.0.1:{}", free_port())))).await;
-            load::send(
-                server.address,
-                &workload::webhooks(events, 1024, streams).into(),
-                CONNECTIONS,
-                PATIENCE,
-            )
-            .await;
-            let megabytes = server.peak_megabytes().unwrap_or(f64::NAN);
+            load::send(server.address, &workload::webhooks(events, 1024, streams).into(), CONNECTIONS).await;
+            let megabytes = server.peak_megabytes();
             table.row(&[title, against(format!("{megabytes:.0} MB"), -megabytes, Some(-MAX_MEGABYTES))]);
             server.stop().await;
         }
@@ -57,7 +50,7 @@ async fn rate_of_nine(requests: &Rc<[Request]>, tenth_hangs: bool) -> f64 {
         if tenth_hangs { format!("http://{}", deaf.local_addr().unwrap()) } else { tenth.url.clone() };
     let others: String = (1..10).map(|n| destination(&n.to_string(), &nine.url)).collect();
     let server = Server::gateway(&(config(Some(&tenth_url)) + &others)).await;
-    let run = load::send(server.address, requests, CONNECTIONS, PATIENCE).await;
+    let run = load::send(server.address, requests, CONNECTIONS).await;
     nine.received(run.requests * 9).await;
     let rate = (run.requests * 9) as f64 / run.started.elapsed().as_secs_f64();
     server.stop().await;

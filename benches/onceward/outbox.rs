@@ -8,7 +8,7 @@ use tokio::{process::Command, time::sleep};
 
 use crate::{
     Options,
-    client::Api,
+    calls::Api,
     report::{Series, Table, against},
     server::{self, Server},
     sink::Sink,

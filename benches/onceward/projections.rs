@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::{
     Options,
-    client::Api,
+    calls::Api,
     load,
     report::{Series, Table, against},
     server::{self, Server},
@@ -52,7 +52,7 @@ pub async fn run(options: &Options) {
         let (postgres, events) = ((title == "PostgreSQL").then(server::postgres), options.events(1_000_000));
         let server = Server::gateway(&config(postgres.as_ref())).await;
         let api = Api::of(&server);
-        load::send(server.address, &deposits(events), 4, Duration::from_secs(1800)).await;
+        load::send(server.address, &deposits(events), 4).await;
         api.until_live().await;
         let [mut ours, mut theirs, mut appended, mut visible]: [Series; 4] = Default::default();
         for _ in 0..options.rounds {
@@ -71,7 +71,7 @@ pub async fn run(options: &Options) {
             ours.rate(),
             theirs.rate(),
             against(format!("{times:.0}"), times, Some(target)),
-            format!("{:.0} MB", server.peak_megabytes().unwrap_or(f64::NAN)),
+            format!("{:.0} MB", server.peak_megabytes()),
             format!("{:.1} ms", appended.median()),
             format!("{:.1} ms", visible.median()),
             against(format!("{delay:.1}"), -delay, Some(-MAX_TIMES_THE_APPEND)),

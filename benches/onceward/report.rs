@@ -9,6 +9,10 @@ use crate::server::scratch_folder;
 pub struct Series(Vec<f64>);
 
 impl Series {
+    pub fn of(value: f64) -> Self {
+        Self(vec![value])
+    }
+
     pub fn push(&mut self, value: f64) {
         self.0.push(value);
     }
@@ -35,18 +39,21 @@ impl Series {
 }
 
 /// Prints Markdown, with its heading before its first row.
-pub struct Table(Option<&'static [&'static str]>);
+pub struct Table {
+    heading: &'static [&'static str],
+    is_begun: bool,
+}
 
 impl Table {
     pub fn new(heading: &'static [&'static str]) -> Self {
-        Self(Some(heading))
+        Self { heading, is_begun: false }
     }
 
     pub fn row(&mut self, cells: &[String]) {
-        if let Some(heading) = self.0.take() {
-            println!("\n| {} |\n{}|", heading.join(" | "), "|---".repeat(heading.len()));
+        if !std::mem::replace(&mut self.is_begun, true) {
+            println!("\n| {} |\n{}|", self.heading.join(" | "), "|---".repeat(self.heading.len()));
         }
-        println!("| {} |", cells.join(" | "));
+        println!("| {} |{}", cells.join(" | "), " |".repeat(self.heading.len() - cells.len()));
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use onceward_core::wire::ReadPage;
 use onceward_testkit::Postgres;
 
-use crate::{client::Api, server::scratch_folder};
+use crate::{calls::Api, server::scratch_folder};
 
 /// It would take an hour over the whole log, and its rate does not change.
 const TIME: Duration = Duration::from_secs(3);

@@ -1,6 +1,6 @@
 //! What a flood of forgeries leaves behind, and what pruning costs those who send.
 
-use std::{rc::Rc, time::Duration};
+use std::rc::Rc;
 
 use crate::{
     Options,
@@ -9,8 +9,6 @@ use crate::{
     server::{SECRET, Server, config},
     workload::{self, Streams},
 };
-
-const PATIENCE: Duration = Duration::from_secs(900);
 
 pub async fn run(options: &Options) {
     let mut table = Table::new(&["Upkeep, 1 KB events", "Result"]);
@@ -22,8 +20,8 @@ pub async fn run(options: &Options) {
         forged.iter_mut().for_each(|request| request.expects = b"HTTP/1.1 401");
         let (forged, disk, mut peaks) = (forged.into(), server.disk_bytes(), Vec::new());
         for _ in 0..10 {
-            load::send(server.address, &forged, CONNECTIONS, PATIENCE).await;
-            peaks.push(server.peak_megabytes().unwrap_or(f64::NAN));
+            load::send(server.address, &forged, CONNECTIONS).await;
+            peaks.push(server.peak_megabytes());
         }
         let (count, grown) = (forged.len(), server.disk_bytes() - disk);
         table.row(&[
@@ -31,11 +29,12 @@ pub async fn run(options: &Options) {
             format!("{:.0} MB, {:.0} MB", peaks[0], peaks[9]),
         ]);
         table.row(&["Growth of the store's files meanwhile".into(), format!("{grown} bytes")]);
-        let genuine =
-            (0..500).map(|_| Request::new("POST /in/other", "a: b", "{}", Default::default())).collect();
+        let genuine = (0..500)
+            .map(|_| Request::new("POST /in/other", workload::JSON, "{}", Default::default()))
+            .collect();
         let (_, run) = tokio::join!(
-            load::send(server.address, &forged, CONNECTIONS, PATIENCE),
-            load::send(server.address, &genuine, 1, PATIENCE)
+            load::send(server.address, &forged, CONNECTIONS),
+            load::send(server.address, &genuine, 1)
         );
         table.row(&[
             "p99 answer to another source's events during the flood".into(),
@@ -49,7 +48,7 @@ pub async fn run(options: &Options) {
             for (rate, age) in rates.iter_mut().zip(["forever", "1s"]) {
                 let server =
                     Server::gateway(&format!("{}[retention.streams]\n'*' = '{age}'", config(None))).await;
-                let run = load::send(server.address, &requests, CONNECTIONS, PATIENCE).await;
+                let run = load::send(server.address, &requests, CONNECTIONS).await;
                 rate.push(run.requests as f64 / run.elapsed.as_secs_f64());
                 server.stop().await;
             }

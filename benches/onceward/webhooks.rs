@@ -7,31 +7,33 @@ use crate::{
     baselines::Baseline,
     load::{self, CONNECTIONS, Request},
     report::{Series, Table, against},
-    server::{Server, config, postgres, store},
+    server::{Server, Store, config, destination},
     sink::Sink,
     workload::{self, Streams},
 };
 
-/// With 1 KB events: times the usual inbox when storing, and the share of the ceiling when delivering.
-const SQLITE_TARGETS: (f64, f64) = (3.0, 0.30);
-const POSTGRES_TARGETS: (f64, f64) = (1.5, 0.30);
+const BASELINE_TIME: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
-struct Measured {
-    rate: Series,
+pub struct Measured {
+    pub rate: Series,
     p99_ms: Series,
     megabytes: Series,
 }
 
-pub async fn run(options: &Options) {
-    for on_postgres in [false, true] {
-        run_on(options, on_postgres).await;
+/// The share of the ceiling, and times the usual inbox.
+fn targets(store: Store, kilobytes: usize, destinations: usize) -> (Option<f64>, Option<f64>) {
+    match (store, kilobytes, destinations) {
+        (Store::Sqlite, 1, 0) => (Some(0.50), Some(3.0)),
+        (Store::Sqlite, 1, 1) => (Some(0.55), None),
+        (Store::Sqlite, 8, 1) => (Some(0.40), None),
+        (Store::Postgres, 1, 0) => (None, Some(1.5)),
+        (Store::Postgres, 1, 1) => (Some(0.30), None),
+        _ => (None, None),
     }
 }
 
-async fn run_on(options: &Options, on_postgres: bool) {
-    let (store, targets) =
-        if on_postgres { ("PostgreSQL", POSTGRES_TARGETS) } else { ("SQLite", SQLITE_TARGETS) };
+pub async fn run(options: &Options) {
     let mut table = Table::new(&[
         "Webhooks",
         "Onceward",
@@ -42,61 +44,81 @@ async fn run_on(options: &Options, on_postgres: bool) {
         "p99 answer",
         "Peak memory",
     ]);
-    for (kilobytes, events) in [(1, 300_000), (8, 100_000)] {
-        for streams in [Streams::Shared(1024), Streams::OneEach] {
-            for (work, delivers) in [("stored", false), ("delivered", true)] {
-                let title = format!("{store}, {kilobytes} KB {work}, {}", streams.title());
-                if !options.wants(&format!("webhooks {title}")) {
-                    continue;
-                }
-                let requests = workload::webhooks(options.events(events), kilobytes << 10, streams).into();
-                let (mut ours, mut ceiling, mut inbox) = <(Measured, Measured, Measured)>::default();
-                for _ in 0..options.rounds {
-                    ceiling.measure(Some(Baseline::Ceiling), &requests, delivers, false).await;
-                    ours.measure(None, &requests, delivers, on_postgres).await;
-                    if !delivers {
-                        inbox.measure(Some(Baseline::UsualInbox), &requests, false, on_postgres).await;
-                    }
-                }
-                let (share, times) = (ours.rate.over(&ceiling.rate), ours.rate.over(&inbox.rate));
-                let target = |applies: bool, target| (applies && kilobytes == 1).then_some(target);
-                let if_stored = |cell: String| if delivers { String::new() } else { cell };
-                table.row(&[
-                    title,
-                    ours.rate.rate(),
-                    ceiling.rate.rate(),
-                    against(format!("{:.0}%", share * 100.0), share, target(delivers, targets.1)),
-                    if_stored(inbox.rate.rate()),
-                    if_stored(against(format!("{times:.1}"), times, target(true, targets.0))),
-                    format!("{:.1} ms", ours.p99_ms.median()),
-                    format!("{:.0} MB", ours.megabytes.median()),
-                ]);
+    let (few, many) = (Streams::Shared(1024), Streams::OneEach);
+    for store in Store::BOTH {
+        for (kilobytes, destinations, streams, events) in [
+            (1, 0, few, 300_000),
+            (1, 0, many, 300_000),
+            (1, 1, few, 300_000),
+            (1, 1, many, 300_000),
+            (1, 1, Streams::Shared(4), 60_000),
+            (1, 100, few, 3000),
+            (8, 0, few, 100_000),
+            (8, 1, few, 100_000),
+        ] {
+            let work = match destinations {
+                0 => "stored".into(),
+                1 => "delivered".into(),
+                _ => format!("to {destinations} destinations"),
+            };
+            let title = format!("{store}, {kilobytes} KB {work}, {}", streams.title());
+            if !options.wants(&format!("webhooks {title}")) {
+                continue;
             }
+            let requests =
+                workload::webhooks(options.events(store.share_of(events)), kilobytes << 10, streams).into();
+            let (config, has_inbox) = (config(None), destinations == 0 && streams == few);
+            let (mut ours, mut ceiling, mut inbox) = <(Measured, Measured, Measured)>::default();
+            for _ in 0..options.rounds {
+                ceiling
+                    .measure(Some(Baseline::Ceiling), Store::Sqlite, &config, &requests, destinations)
+                    .await;
+                ours.measure(None, store, &config, &requests, destinations).await;
+                if has_inbox {
+                    inbox.measure(Some(Baseline::UsualInbox), store, &config, &requests, 0).await;
+                }
+            }
+            let (share, times) = (ours.rate.over(&ceiling.rate), ours.rate.over(&inbox.rate));
+            let (least_share, least_times) = targets(store, kilobytes, destinations);
+            // Four streams have four deliveries under way, and the ceiling keeps no order.
+            let least_share = least_share.filter(|_| streams == few || streams == many);
+            let if_inbox = |cell: String| if has_inbox { cell } else { String::new() };
+            table.row(&[
+                title,
+                ours.rate.rate(),
+                ceiling.rate.rate(),
+                against(format!("{:.0}%", share * 100.0), share, least_share),
+                if_inbox(inbox.rate.rate()),
+                if_inbox(against(format!("{times:.1}"), times, least_times)),
+                format!("{:.1} ms", ours.p99_ms.median()),
+                format!("{:.0} MB", ours.megabytes.median()),
+            ]);
         }
     }
 }
 
 impl Measured {
-    /// The gateway takes every request, so that its index sweeps and checkpoints are in the figure.
-    async fn measure(
+    /// With destinations, it counts deliveries. The gateway takes every request, so that its upkeep is in the figure.
+    pub async fn measure(
         &mut self,
         baseline: Option<Baseline>,
+        store: Store,
+        source: &str,
         requests: &Rc<[Request]>,
-        delivers: bool,
-        on_postgres: bool,
+        destinations: usize,
     ) {
         let mut sink = Sink::start().await;
-        let postgres = on_postgres.then(postgres);
-        let config = store(postgres.as_ref()) + &config(delivers.then_some(&sink.url));
-        let (server, seconds) = match baseline {
-            Some(baseline) => (Server::baseline(baseline, &config).await, 3),
-            None => (Server::gateway(&config).await, 900),
+        let config = (0..destinations)
+            .fold(format!("{source}\n"), |config, n| config + &destination(&n.to_string(), &sink.url));
+        let (server, time) = match baseline {
+            Some(baseline) => (Server::baseline(baseline, store, &config).await, BASELINE_TIME),
+            None => (Server::on(store, &config).await, Duration::MAX),
         };
-        let run = load::send(server.address, requests, CONNECTIONS, Duration::from_secs(seconds)).await;
-        sink.received(if delivers { run.requests } else { 0 }).await;
-        self.rate.push(run.requests as f64 / run.started.elapsed().as_secs_f64());
+        let run = load::send_for(server.address, requests, CONNECTIONS, time).await;
+        sink.received(run.requests * destinations).await;
+        self.rate.push((run.requests * destinations.max(1)) as f64 / run.started.elapsed().as_secs_f64());
         self.p99_ms.push(run.p99.as_secs_f64() * 1000.0);
-        self.megabytes.push(server.peak_megabytes().unwrap_or(f64::NAN));
+        self.megabytes.push(server.peak_megabytes());
         server.stop().await;
     }
 }

@@ -11,7 +11,9 @@ use crate::{
     server::{SECRET, TOKEN},
 };
 
-#[derive(Clone, Copy)]
+pub const JSON: &str = "content-type: application/json";
+
+#[derive(Clone, Copy, PartialEq)]
 pub enum Streams {
     Shared(usize),
     OneEach,
@@ -27,7 +29,6 @@ impl Streams {
 
     pub fn title(self) -> String {
         match self {
-            Self::Shared(1) => "one stream".into(),
             Self::Shared(count) => format!("{count} streams"),
             Self::OneEach => "a stream each".into(),
         }
@@ -57,8 +58,12 @@ pub fn members(bytes: usize, rng: &mut fastrand::Rng) -> String {
 
 /// Stripe-shaped events of about `bytes`, with random ids.
 pub fn webhooks(count: usize, bytes: usize, streams: Streams) -> Vec<Request> {
+    seeded_webhooks(1, count, bytes, streams)
+}
+
+pub fn seeded_webhooks(seed: u64, count: usize, bytes: usize, streams: Streams) -> Vec<Request> {
     let (mut rng, keys) =
-        (fastrand::Rng::with_seed(1), Keys::new(Scheme::named("stripe").unwrap(), [SECRET]).unwrap());
+        (fastrand::Rng::with_seed(seed), Keys::new(Scheme::named("stripe").unwrap(), [SECRET]).unwrap());
     let tail = Bytes::from(members(bytes - 150, &mut rng) + r#"}},"type":"invoice.paid"}"#);
     let timestamp = jiff::Timestamp::now().as_second();
     let webhook = |_| {
@@ -69,12 +74,13 @@ pub fn webhooks(count: usize, bytes: usize, streams: Streams) -> Vec<Request> {
         );
         let (body, mut headers) = ([start.as_bytes(), &tail].concat(), HeaderMap::new());
         keys.sign(&Message { id: "", kind: "", timestamp, body: &body }, &mut headers);
-        let signature = format!("stripe-signature: {}", headers["stripe-signature"].to_str().unwrap());
+        let signature =
+            format!("{JSON}\r\nstripe-signature: {}", headers["stripe-signature"].to_str().unwrap());
         Request::new("POST /in/billing", &signature, &start, tail.clone())
     };
     (0..count).map(webhook).collect()
 }
 
 pub fn api_request(line: &str, start: &str, tail: Bytes) -> Request {
-    Request::new(line, &format!("authorization: Bearer {TOKEN}"), start, tail)
+    Request::new(line, &format!("{JSON}\r\nauthorization: Bearer {TOKEN}"), start, tail)
 }
