@@ -1,6 +1,7 @@
 //! Real servers for the tests, each private and short-lived. `scripts/setup` installs them.
 
 mod certificate;
+mod disk;
 mod mutations;
 mod nginx;
 mod pgbouncer;
@@ -8,6 +9,7 @@ mod postgres;
 mod process;
 mod rabbitmq;
 
+pub use disk::{Disk, DiskFault};
 pub use mutations::mutations;
 pub use nginx::Nginx;
 pub use pgbouncer::PgBouncer;

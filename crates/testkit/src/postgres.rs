@@ -17,6 +17,8 @@ pub struct Postgres {
     pub port: u16,
     pub authority: PathBuf,
     server: Mutex<Option<Server>>,
+    /// As NAME=value.
+    environment: Vec<String>,
     folder: TempDir,
 }
 
@@ -42,11 +44,16 @@ impl Postgres {
     }
 
     pub fn start_in(folder: TempDir) -> Self {
+        Self::start_with(folder, &[], &[])
+    }
+
+    /// With more options for `initdb`, and variables for the server.
+    pub fn start_with(folder: TempDir, more: &[&str], environment: &[(&str, PathBuf)]) -> Self {
         let (options, port) = (
             ["-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"],
             free_port(),
         );
-        let made = unprivileged(program("initdb"), folder.path()).args(options).output().unwrap();
+        let made = unprivileged(program("initdb"), folder.path()).args(options).args(more).output().unwrap();
         assert!(made.status.success(), "{}", String::from_utf8_lossy(&made.stderr));
         let url = format!("postgres://postgres:password-for-the-tests@127.0.0.1:{port}/postgres");
         let postgres = Self {
@@ -54,6 +61,10 @@ impl Postgres {
             port,
             authority: certificate::write(&folder.path().join("data")),
             server: None.into(),
+            environment: environment
+                .iter()
+                .map(|(name, value)| format!("{name}={}", value.display()))
+                .collect(),
             folder,
         };
         postgres.resume();
@@ -88,6 +99,9 @@ impl Postgres {
             "-c",
             setting,
         ];
+        let words = Vec::from_iter(
+            ["env"].into_iter().chain(self.environment.iter().map(String::as_str)).chain(words),
+        );
         let server = Server::start(&words, self.folder.path(), "QUIT");
         server.wait_until(self.folder.path(), || psql(&self.url, "SELECT").status.success());
         *self.server.lock().unwrap() = Some(server);

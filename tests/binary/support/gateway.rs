@@ -97,6 +97,11 @@ impl Gateway {
     }
 
     pub async fn spawn(folder: &Folder, command: &mut Command) -> Self {
+        Self::try_spawn(folder, command).await.unwrap()
+    }
+
+    /// Gives what it said, if it ends before it listens.
+    pub async fn try_spawn(folder: &Folder, command: &mut Command) -> Result<Self, String> {
         let mut process = command.env("ONCEWARD_LOG_FORMAT", "json").stderr(Stdio::piped()).spawn().unwrap();
         let (mut lines, (logged, log)) =
             (BufReader::new(process.stderr.take().unwrap()).lines(), watch::channel(Vec::new()));
@@ -108,6 +113,10 @@ impl Gateway {
         });
         let http = Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
         let mut gateway = Self { url: String::new(), folder: folder.clone(), http, process, log };
+        let has_begun = |lines: &Vec<String>| lines.iter().any(|line| line.contains("listening"));
+        if in_time("the start", gateway.log.wait_for(has_begun)).await.is_err() {
+            return Err(gateway.log());
+        }
         gateway.url = gateway.logged("listening", 1).await["url"].as_str().unwrap().to_owned();
         if crate::ON_POSTGRES {
             // A killed node's duties are its own until its lease lapses.
@@ -116,16 +125,20 @@ impl Gateway {
             })
             .await;
         }
-        gateway
+        Ok(gateway)
     }
 
     /// Waits for the `nth` line of the log that holds `text`.
     pub async fn logged(&self, text: &str, nth: usize) -> Value {
+        serde_json::from_str(&self.logged_line(text, nth).await).unwrap()
+    }
+
+    pub async fn logged_line(&self, text: &str, nth: usize) -> String {
         let find = |lines: &[String]| lines.iter().filter(|line| line.contains(text)).nth(nth - 1).cloned();
         let mut log = self.log.clone();
         let lines =
             in_time(text, log.wait_for(|lines| find(lines).is_some())).await.expect("the gateway ended");
-        serde_json::from_str(&find(&lines).unwrap()).unwrap()
+        find(&lines).unwrap()
     }
 
     pub async fn reload(&self, config: &str) {
@@ -147,8 +160,12 @@ impl Gateway {
         kill_process(self.pid(), signal).unwrap();
     }
 
+    pub async fn wait(&mut self) -> ExitStatus {
+        self.process.wait().await.unwrap()
+    }
+
     pub async fn ended(mut self) -> ExitStatus {
-        in_time("the gateway's end", self.process.wait()).await.unwrap()
+        in_time("the gateway's end", self.wait()).await
     }
 
     /// Ends it with `signal`, and gives its folder for the next start.

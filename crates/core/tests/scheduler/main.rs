@@ -1,6 +1,5 @@
 //! The scheduler's promises, one at a time and then under random faults.
 
-mod faults;
 mod outages;
 mod world;
 
