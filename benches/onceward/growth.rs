@@ -24,7 +24,7 @@ pub async fn run(options: &Options) {
     if options.wants("growth") {
         growth(options).await;
     }
-    if options.wants("idle") {
+    if options.wants("resting") {
         idle().await;
     }
 }
@@ -72,7 +72,7 @@ async fn idle() {
     tokio::time::sleep(IDLE_TIME).await;
     let (share, megabytes) =
         ((server.processor_time() - before).div_duration_f64(IDLE_TIME), server.peak_megabytes());
-    Table::new(&["Idle", "Peak memory", "Of a core"]).row(&[
+    Table::new(&["Resting", "Peak memory", "Of a core"]).row(&[
         "A source and a destination, after 100 events".into(),
         against(format!("{megabytes:.0} MB"), -megabytes, Some(-MAX_IDLE_MEGABYTES)),
         format!("{:.2}%", share * 100.0),

@@ -24,7 +24,8 @@ const GITHUB_EXAMPLES: &str = "node_modules/@octokit/webhooks-examples/api.githu
 pub async fn run(options: &Options) {
     let mut table = Table::new(&["Schemes, stored", "Onceward", "Ceiling", "Of the ceiling"]);
     let ed25519 = format!("whsk_{}", STANDARD.encode([7; 32]));
-    let p256 = STANDARD.encode(rcgen::KeyPair::generate().unwrap().serialize_der());
+    let p256 = STANDARD
+        .encode(rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap().serialize_der());
     for (store, title, scheme, secret, events) in [
         (Store::Sqlite, "HMAC-SHA256 (standard)", "standard", SECRET, 100_000),
         (Store::Sqlite, "HMAC-SHA1 of a URL and a form (twilio)", "twilio", SECRET, 100_000),

@@ -75,8 +75,13 @@ export class Attempt {
     });
   }
 
-  readonly end = (): void => {
+  /** For one that is over already. Aborting makes an exception with a stack, which is slow. */
+  release(): void {
     this.outer?.removeEventListener("abort", this.end);
+  }
+
+  readonly end = (): void => {
+    this.release();
     this.#controller.abort();
   };
 }
@@ -131,10 +136,11 @@ export class Http {
       try {
         return await attempt.within(this.send(frozen, attempt.signal).then((response) => response.json()));
       } catch (cause) {
+        attempt.end();
         signal?.throwIfAborted();
         if (!unreachable(cause).transient || Date.now() >= giveUp) throw unreachable(cause);
       } finally {
-        attempt.end();
+        attempt.release();
       }
       await backOff(failures, signal);
     }

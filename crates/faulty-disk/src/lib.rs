@@ -80,6 +80,8 @@ pub unsafe extern "C" fn pwrite(fd: c_int, bytes: *const c_void, length: usize, 
     if let Some(watched) = Watched::of(fd) {
         match &*watched.fault {
             "writes" => return fail(EIO) as isize,
+            // At a start SQLite empties this file, and so frees the space that it then fills.
+            "full" if watched.path.to_string_lossy().ends_with("-shm") => {}
             "full" if offset + length as u64 > watched.metadata.len() => return fail(ENOSPC) as isize,
             _ => {}
         }

@@ -95,7 +95,6 @@ impl Gateway {
         let owners = store.sources().await?.into_keys().filter(|name| name != API_SOURCE).collect();
         let app = Arc::new(App {
             store: store.clone(),
-
             tickets: Tickets::load(&*store).await?,
             broadcast: Broadcast::new(store.clone(), open_files),
             orphans: Default::default(),

@@ -20,6 +20,10 @@ pub enum StoreError {
     Failed(String),
     #[error(transparent)]
     Damaged(Damage),
+    #[error(
+        "{0} is damaged in its index, and no event is lost; stop the server and start it, which makes the index again"
+    )]
+    DamagedIndex(String),
     #[error("the store's database cannot be used now: {0}; it is tried again by itself")]
     Away(String),
     #[error(

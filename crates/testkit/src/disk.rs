@@ -12,6 +12,8 @@ use std::{
 use tempfile::TempDir;
 
 const SECTOR_BYTES: usize = 512;
+/// Of a record in the journal.
+const HEAD_BYTES: usize = 40;
 
 pub struct Disk {
     control: TempDir,
@@ -79,6 +81,14 @@ impl Disk {
         fs::remove_file(self.path("fault")).unwrap();
     }
 
+    /// Call after a kill, which may have cut the journal's last record short.
+    pub fn note_kill(&self) {
+        let journal = fs::read(self.path("journal")).unwrap();
+        let whole: usize =
+            records(&journal).values().flatten().map(|record| HEAD_BYTES + record.replaced.len()).sum();
+        File::options().write(true).open(self.path("journal")).unwrap().set_len(whole as u64).unwrap();
+    }
+
     /// Once its processes have ended, takes back what they never flushed: all of it, or sectors by chance. Gives how
     /// many sectors that was.
     pub fn cut_power(&self, rng: &mut fastrand::Rng) -> usize {
@@ -96,7 +106,7 @@ impl Disk {
 fn records(mut journal: &[u8]) -> HashMap<FileId, Vec<Record<'_>>> {
     let mut records = HashMap::<_, Vec<_>>::new();
     // A kill may have cut the last one short, and its write was then never made.
-    while let Some((words, rest)) = journal.split_first_chunk::<40>() {
+    while let Some((words, rest)) = journal.split_first_chunk::<HEAD_BYTES>() {
         let [kind, inode, birth, offset, length] =
             std::array::from_fn(|n| u64::from_le_bytes(words.as_chunks().0[n]));
         let Some((replaced, rest)) = rest.split_at_checked(length as usize) else { break };

@@ -114,12 +114,39 @@ async fn a_changed_event_is_not_copied_into_a_backup_or_restored_from_one() {
 }
 
 #[tokio::test]
-async fn a_write_ahead_log_with_acknowledged_commits_behind_the_damage() {
+async fn a_damaged_index_is_made_again_by_a_restart() {
     let gateway = Gateway::start("").await;
     let log = fill(&gateway).await;
+    let folder = gateway.end(Signal::TERM).await;
+    let leaves = "UPDATE index_pages SET words = zeroblob(length(words)) WHERE id & 255 > 0";
+    rusqlite::Connection::open(folder.path("onceward.db")).unwrap().execute(leaves, []).unwrap();
+    let gateway = Gateway::start_in(&folder).await;
+    assert!(
+        gateway
+            .post("/v1/streams/s0/events", events(0))
+            .await
+            .text
+            .contains("onceward.db is damaged in its index")
+    );
+    let gateway = Gateway::start_in(&gateway.end(Signal::TERM).await).await;
+    assert_eq!(
+        gateway.post("/v1/streams/s0/events", events(0)).await.ok()["events"][0]["outcome"],
+        "duplicate"
+    );
+    assert_eq!(gateway.list("/v1/streams/s1/events", "events").await, log[EACH..2 * EACH]);
+}
+
+#[tokio::test]
+async fn a_write_ahead_log_with_acknowledged_commits_behind_the_damage() {
+    let gateway = Gateway::start("").await;
+    // One at a time, so that commit after commit changes the same page.
+    for _ in 0..40 {
+        gateway.append("a", "small").await;
+    }
+    let log = gateway.whole_log().await;
     let folder = gateway.end(Signal::KILL).await;
     let whole = fs::read(folder.path("onceward.db-wal")).unwrap();
-    for at in [0, 17, 40, 5000, whole.len() / 3] {
+    for at in [0, 17, 40, 5000, whole.len() - 5 * PAGE_BYTES] {
         let mut bytes = whole.clone();
         bytes[at] ^= 1;
         folder.write("onceward.db-wal", bytes);

@@ -19,6 +19,8 @@ use crate::{
 #[derive(Debug, Clone, Copy)]
 enum Fault {
     Kill,
+    /// On SQLite each leaves a run of the index, so that merges meet the other faults.
+    Stop,
     PowerCut,
     Disk(DiskFault),
     NoDescriptors,
@@ -87,13 +89,23 @@ impl Campaign {
 
     async fn kill(&mut self) {
         self.gateway.take().unwrap().end(Signal::KILL).await;
+        if self.postgres.is_none() {
+            self.disk.note_kill();
+        }
     }
 
     async fn run(mut self) {
         let mut faults = vec![Fault::Kill; kills()];
         let flushes = DiskFault::Flushes("");
         let mut others = [DiskFault::Full, DiskFault::Writes, flushes].map(Fault::Disk).to_vec();
-        others.extend([Fault::PowerCut, Fault::PowerCut, Fault::NoDescriptors]);
+        others.extend([
+            Fault::Stop,
+            Fault::Stop,
+            Fault::Stop,
+            Fault::PowerCut,
+            Fault::PowerCut,
+            Fault::NoDescriptors,
+        ]);
         others.extend(self.postgres.is_none().then_some(Fault::Disk(FAILED_CHECKPOINT)));
         faults.extend(others.repeat(kills().div_ceil(10)));
         self.rng.shuffle(&mut faults);
@@ -131,6 +143,10 @@ impl Campaign {
                 self.kill().await;
                 self.start().await;
             }
+            Fault::Stop => {
+                self.gateway.take().unwrap().end(Signal::TERM).await;
+                self.start().await;
+            }
             Fault::PowerCut => {
                 self.postgres.iter().for_each(Postgres::crash);
                 self.kill().await;
@@ -147,6 +163,11 @@ impl Campaign {
     async fn fail_disk(&mut self, fault: DiskFault) {
         self.disk.fail(fault);
         self.traffic.is_refused(self.rng.usize(1..50)).await;
+        if matches!(fault, DiskFault::Full) && self.postgres.is_none() && self.rng.bool() {
+            // Reads and backups must not have to wait for space.
+            self.kill().await;
+            self.start().await;
+        }
         self.disk.heal();
         // PostgreSQL stops when it cannot write or flush its WAL.
         self.postgres.iter().for_each(Postgres::resume);

@@ -33,7 +33,8 @@ async fn kills_at_any_moment_leave_the_fold_of_the_log(postgres: Option<&Postgre
         gateway = Gateway::start_in(&folder).await;
     }
     state(&gateway, "live").await;
-    assert_eq!(rows_at(&gateway, last).await, fold(&gateway.whole_log().await, last, 37));
+    let whole = fold(&gateway.whole_log().await, last, 37);
+    assert_eq!(rows_at(&gateway, last).await, whole, "the projection is not the fold of the log");
     assert!(killed_in_a_rebuild);
 }
 

@@ -17,7 +17,7 @@ mod request;
 mod sequencer;
 mod subscription;
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use onceward_core::wire::StreamList;
 pub use onceward_core::{
@@ -119,8 +119,9 @@ impl Client {
         struct Answer {
             streams: Vec<Stream>,
         }
-        let answer: Answer =
-            self.call(self.request(Method::POST, &["append"])?.json(&json!({"streams": streams}))).await?;
+        let answer: Answer = self
+            .call(self.request(Method::POST, &["append"])?.json(&BTreeMap::from([("streams", streams)])))
+            .await?;
         Ok(answer.streams.into_iter().flat_map(|stream| stream.events).collect())
     }
 

@@ -101,7 +101,7 @@ pub(super) fn verify_small_tables(connection: &Connection) -> Result<()> {
 /// Before a copy is made, which must not pass damage on.
 pub(crate) fn verify_all(connection: &Connection) -> Result<()> {
     verify_small_tables(connection)?;
-    ["events", "index_pages"].into_iter().try_for_each(|table| verify_table(connection, table, "*"))?;
+    verify_table(connection, "events", "*")?;
     let is_gapless = "SELECT (SELECT count(*) FROM events) = (SELECT coalesce(max(position), 0) FROM events)";
     if connection.query_row(is_gapless, [], |row| row.get(0))? {
         Ok(())

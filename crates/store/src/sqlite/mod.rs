@@ -22,7 +22,11 @@ mod writer;
 
 use std::{
     path::{Path, PathBuf},
-    sync::{Arc, mpsc},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+        mpsc,
+    },
     thread,
 };
 
@@ -55,6 +59,7 @@ struct Shared {
     feed: Feed,
     index: Arc<RwLock<Arc<Index>>>,
     write_error: Mutex<Option<StoreError>>,
+    index_is_damaged: AtomicBool,
     /// Callers who wait for the writer to scrub the file, which it can do only between transactions.
     scrubs: Mutex<Vec<oneshot::Sender<Result<bool, StoreError>>>>,
 }
@@ -93,6 +98,10 @@ impl Shared {
         let file = self.path.file_name().unwrap_or_default().display().to_string();
         match error.sqlite_error_code() {
             Some(ErrorCode::DiskFull) => StoreError::Full,
+            _ if index::is_index_damage(&error) => {
+                self.index_is_damaged.store(true, Relaxed);
+                StoreError::DamagedIndex(file)
+            }
             _ if checksum::is_damage(&error) => {
                 StoreError::Damaged(Damage { file, cause: error.to_string() })
             }
@@ -136,6 +145,7 @@ impl Sqlite {
             feed,
             index: upkeep.published.clone(),
             write_error: Mutex::default(),
+            index_is_damaged: false.into(),
             scrubs: Mutex::default(),
         });
 

@@ -36,17 +36,19 @@ fn search(wal: &Path) -> io::Result<bool> {
     let mut previous = stored(&header[24..]);
     let mut is_broken = checksum([0, 0], &header[..24]) != previous;
     let salts = stored(if is_broken { &frame[8..] } else { &header[16..] });
-    let mut ended_on_page = None;
+    let mut commit_frame = None::<Vec<u8>>;
     loop {
-        let ([page, pages_after_commit], own) = (stored(&frame), stored(&frame[16..]));
+        let ([_, pages_after_commit], own) = (stored(&frame), stored(&frame[16..]));
         let is_whole = stored(&frame[8..]) == salts
             && checksum(checksum(previous, &frame[..8]), &frame[FRAME_HEAD_BYTES..]) == own;
         // On some disks SQLite repeats a commit's last frame, to fill a sector.
-        if is_whole && ended_on_page.is_some_and(|last| last != page) {
+        let is_repeat =
+            |last: &[u8]| last[..8] == frame[..8] && last[FRAME_HEAD_BYTES..] == frame[FRAME_HEAD_BYTES..];
+        if is_whole && commit_frame.is_some_and(|last| !is_repeat(&last)) {
             return Ok(true);
         }
         is_broken |= !is_whole;
-        ended_on_page = (is_broken && is_whole && pages_after_commit > 0).then_some(page);
+        commit_frame = (is_broken && is_whole && pages_after_commit > 0).then(|| frame.to_vec());
         previous = own;
         file.read_exact(&mut frame)?;
     }

@@ -3,7 +3,7 @@
 use std::{
     fs::File,
     iter, mem,
-    sync::{Arc, mpsc::Receiver},
+    sync::{Arc, atomic::Ordering::Relaxed, mpsc::Receiver},
 };
 
 use jiff::Timestamp;
@@ -16,7 +16,7 @@ use super::{
     batch::{Batch, Memory},
     checkpoints::Checkpoints,
     events::Log,
-    index::Upkeep,
+    index::{self, Upkeep},
 };
 use crate::{StopOnPanic, StoreError};
 
@@ -76,7 +76,8 @@ impl Writer {
                 _ = reply.send(scrubbed.map_err(|error| self.shared.explain(error)));
             }
             let indexed = self.upkeep.follow(&self.connection, head, (head - before) as usize);
-            if let Err(error) = indexed.and(self.checkpoints.keep_up(&self.connection)) {
+            let copied = self.checkpoints.keep_up(&self.connection);
+            if let Err(error) = indexed.and(copied) {
                 let error = self.shared.explain(error);
                 complaints
                     .admit(Timestamp::now(), |omitted| tracing::warn!(omitted, "upkeep is put off: {error}"));
@@ -136,9 +137,14 @@ impl Writer {
     }
 
     fn close(mut self) {
-        if self.shared.tuning.indexes_at_close
-            && let Err(error) = self.upkeep.write_fresh(&self.connection, self.shared.feed.head())
-        {
+        let indexed = if self.shared.index_is_damaged.load(Relaxed) {
+            index::discard(&self.connection)
+        } else if self.shared.tuning.indexes_at_close {
+            self.upkeep.write_fresh(&self.connection, self.shared.feed.head())
+        } else {
+            Ok(())
+        };
+        if let Err(error) = indexed {
             tracing::warn!(%error, "the index is not complete; the next start makes it from the log");
         }
         let file = self.checkpoints.stop();

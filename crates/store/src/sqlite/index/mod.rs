@@ -15,6 +15,7 @@ use std::{hash::Hasher, ops::RangeInclusive, sync::Arc};
 
 use fresh::Fresh;
 use onceward_core::{API_SOURCE, Event, Position, Seq};
+pub(super) use pages::{discard, is_index_damage};
 use parking_lot::RwLock;
 use run::Run;
 use rusqlite::{Connection, Result};

@@ -9,10 +9,12 @@
 //!
 //! An entry is three words: key, seq and position.
 
-use rusqlite::{Connection, OptionalExtension, Result, Row};
+use rusqlite::{Connection, Error, OptionalExtension, Result, Row};
 
 use super::Entry;
 use crate::sqlite::checksum;
+
+const DAMAGE: &str = "a page of the index is missing, or does not match its checksum";
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct PageId(u64);
@@ -41,14 +43,28 @@ pub(super) fn write(connection: &Connection, id: PageId, words: impl IntoIterato
 
 pub(super) fn find(connection: &Connection, id: PageId) -> Result<Option<Vec<u64>>> {
     let words = |row: &Row| {
-        checksum::verify(row, 0, "index_pages")?;
+        checksum::verify(row, 0, "index_pages").map_err(|_| damage())?;
         Ok(row.get_ref(1)?.as_blob()?.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect())
     };
     connection.prepare_cached("SELECT * FROM index_pages WHERE id = ?1")?.query_row([id.0], words).optional()
 }
 
 pub(super) fn read(connection: &Connection, id: PageId) -> Result<Vec<u64>> {
-    find(connection, id)?.ok_or_else(|| checksum::damage("a page of the index is missing".into()))
+    find(connection, id)?.ok_or_else(damage)
+}
+
+fn damage() -> Error {
+    checksum::damage(DAMAGE.into())
+}
+
+/// This kind loses nothing, since the log can make the index again.
+pub(in crate::sqlite) fn is_index_damage(error: &Error) -> bool {
+    matches!(error, Error::SqliteFailure(_, Some(cause)) if cause == DAMAGE)
+}
+
+/// Every run is then waste, and the next start makes new ones.
+pub(in crate::sqlite) fn discard(connection: &Connection) -> Result<()> {
+    connection.execute("DELETE FROM index_pages WHERE id = ?1", [PageId::ROOT.0]).map(drop)
 }
 
 /// The next run that has any page, whole or not.

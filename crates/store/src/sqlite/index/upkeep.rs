@@ -14,7 +14,10 @@ use super::{
     pages::{self, PageId},
     run::{Kept, Run},
 };
-use crate::sqlite::{Tuning, checksum, events::Log};
+use crate::{
+    Limit,
+    sqlite::{Tuning, checkpoints, checksum, events::Log},
+};
 
 const MAX_FRESH_EVENT_BYTES: usize = 128 << 20;
 const RUNS_A_MERGE: usize = 4;
@@ -49,45 +52,66 @@ struct Input {
     entries: std::vec::IntoIter<Entry>,
 }
 
+impl Index {
+    /// Gives the last position that they cover.
+    fn load_runs(&mut self, connection: &Connection, kept: &Kept) -> Result<Position> {
+        let Some(root) = pages::find(connection, PageId::ROOT)?.filter(|root| root[0] == self.hash(&[]))
+        else {
+            return Ok(0);
+        };
+        let load = |&number| Run::load(connection, number, kept).map(Arc::new);
+        self.runs = root[2..].iter().map(load).collect::<Result<_>>()?;
+        Ok(root[1])
+    }
+}
+
 impl Upkeep {
-    /// Reads the events that no run covers, which after an upgrade is all of them.
+    /// Reads the events that no run covers, which after an upgrade or damage to the index is all of them.
     pub fn open(connection: &Connection, head: Position, tuning: Tuning) -> Result<Self> {
         let secret: [u8; 16] = connection.query_row("SELECT index_secret FROM log", [], |row| row.get(0))?;
         let (hasher, key_mask, kept) = (SipHasher13::new_with_key(&secret), tuning.key_mask, Kept::default());
         let mut index = Index { hasher, key_mask, fresh: Arc::default(), runs: Vec::new() };
-        let root = pages::find(connection, PageId::ROOT)?.unwrap_or_else(|| vec![index.hash(&[]), 0]);
-        let (covered, numbers) = (root[1], &root[2..]);
-        if root[0] != index.hash(&[]) || covered > head {
-            return Err(checksum::damage("the index is not that of this log".into()));
-        }
-        for &number in numbers {
-            index.runs.push(Arc::new(Run::load(connection, number, &kept)?));
+        let covered = match index.load_runs(connection, &kept) {
+            Err(error) if pages::is_index_damage(&error) => 0,
+            covered => covered?,
+        };
+        if covered > head {
+            return Err(checksum::damage(format!("the events after position {head} are missing")));
         }
         let (mut last_number, mut retired) = (0, Vec::new());
         while let Some(number) = pages::run_after(connection, last_number)?.filter(|&next| next > last_number)
         {
-            retired.extend((!numbers.contains(&number)).then(|| Arc::new(Run::empty(number, &kept))));
+            retired.extend(
+                index
+                    .runs
+                    .iter()
+                    .all(|run| run.number != number)
+                    .then(|| Arc::new(Run::empty(number, &kept))),
+            );
             last_number = number;
         }
         let index = Arc::new(index);
         let published = Arc::new(RwLock::new(index.clone()));
+        // Each stop leaves a run, so the first commit may merge, however few events come between stops.
+        let credit = MIN_SECTIONS_A_STEP * tuning.section_entries();
         let mut upkeep =
-            Self { index, published, tuning, covered, last_number, kept, merge: None, retired, credit: 0 };
+            Self { index, published, tuning, covered, last_number, kept, merge: None, retired, credit };
         upkeep.catch_up(connection, head)?;
         Ok(upkeep)
     }
 
     fn catch_up(&mut self, connection: &Connection, head: Position) -> Result<()> {
         let mut after = self.covered;
+        // A crash leaves about one run's worth. That needs no writing, so a store on a full disk still opens.
+        let writes = head - after > self.tuning.fresh_entries as u64;
         while after < head {
-            let (index, limit) = (self.index.clone(), crate::Limit { events: 1024, bytes: 4 << 20 });
-            let page = Log::new(connection, &index, head).read(after, &Default::default(), limit)?;
-            page.events.iter().for_each(|event| index.add(event));
+            let limit = Limit { events: 1024, bytes: 4 << 20 };
+            let page = Log::new(connection, &self.index, head).read(after, &Default::default(), limit)?;
+            page.events.iter().for_each(|event| self.index.add(event));
             after = page.next;
-            drop(index);
-            // The last is left to the first commit, so that a store on a full disk still opens.
-            if after < head {
+            if writes {
                 self.follow(connection, after, page.events.len())?;
+                checkpoints::run(connection, "PASSIVE")?;
             }
         }
         Ok(())
