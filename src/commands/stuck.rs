@@ -35,6 +35,7 @@ fn show(list: &StuckList) -> io::Result<()> {
             if time > Timestamp::now() { format!("in {}", span_from_now(time)) } else { "now".into() }
         });
         let state = match (row.kind, due) {
+            (StuckKind::Damaged, _) => "damaged".to_owned(),
             (StuckKind::Paused, _) => "paused".to_owned(),
             (StuckKind::Gap, _) => "gap".to_owned(),
             (StuckKind::SetAside, _) => "set aside".to_owned(),

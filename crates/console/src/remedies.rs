@@ -49,6 +49,7 @@ pub trait Remedies {
 impl Remedies for Stuck {
     fn badge(&self) -> (&'static str, &'static str) {
         match self.kind {
+            StuckKind::Damaged => ("Damaged", "bad"),
             StuckKind::Unattended => ("Unattended", "warn"),
             StuckKind::Paused => ("Paused", "warn"),
             StuckKind::Breaker => ("Breaker open", "bad"),
@@ -68,7 +69,7 @@ impl Remedies for Stuck {
         };
         let here = |loss| format!("In {}, {loss}", self.stream.as_deref().unwrap_or_default());
         match self.kind {
-            StuckKind::Unattended => vec![],
+            StuckKind::Damaged | StuckKind::Unattended => vec![],
             StuckKind::Paused => vec![button("Resume", "resume")],
             StuckKind::Breaker => vec![button("Close breaker", "close")],
             StuckKind::Orphaned => vec![

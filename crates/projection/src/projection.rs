@@ -1,11 +1,6 @@
-//! A running projection, as queries and operators meet it.
+//! A running projection, as operators meet it.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    path::Path,
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeSet, path::Path, sync::Arc, time::Duration};
 
 use onceward_core::{
     Duty, Filter, Position,
@@ -15,43 +10,20 @@ use onceward_store::{Notes, Store, StoreError};
 use parking_lot::Mutex;
 use tokio::{
     sync::{Semaphore, mpsc, oneshot, watch},
-    time::{Instant, sleep, timeout, timeout_at},
+    time::{Instant, timeout},
 };
 
 use crate::{
     Settings,
-    database::{CONCURRENT_QUERIES, Database, Fault, Rows},
-    supervisor::{self, Order},
+    database::{CONCURRENT_QUERIES, Database},
+    supervisor::Order,
     version::Version,
 };
 
 /// The positions that an operator has let a projection pass over, which a rebuild then may too.
 pub(crate) const SKIPS: Notes<BTreeSet<Position>> = Notes::of_kind("skipped");
-/// How long a node that does not run it trusts what it last saw, and how soon it looks again when that is not enough.
-const OBSERVATION_AGE: Duration = Duration::from_millis(250);
-const OBSERVATION_WAIT: Duration = Duration::from_millis(10);
 /// An order holds even if the database is too slow to show it yet.
 const ORDER_PATIENCE: Duration = Duration::from_secs(10);
-
-#[derive(Debug, thiserror::Error)]
-pub enum QueryError {
-    #[error("there is no such query; use one of {0:?}")]
-    Unknown(Vec<String>),
-    #[error("{0}")]
-    Argument(String),
-    #[error(
-        "the query ran for over {0:?}, or gave over {1} rows or 16 MiB; narrow it, or raise `query_timeout` or `max_rows`"
-    )]
-    OverLimit(Duration, usize),
-    #[error("the projection has not got that far yet; try again")]
-    Behind,
-    #[error("the projection has stopped: {0}; see `onceward stuck`")]
-    Stopped(String),
-    #[error("{0}")]
-    Unavailable(String),
-    #[error("the query failed: {0}")]
-    Sql(String),
-}
 
 #[derive(Clone, Default)]
 pub(crate) struct Versions {
@@ -81,8 +53,8 @@ pub struct Projection {
     pub(crate) skips: Mutex<BTreeSet<Position>>,
     /// Versions that have gone, and may still have queries on them.
     pub(crate) retiring: Mutex<Vec<Arc<Version>>>,
-    observed: tokio::sync::Mutex<Option<Instant>>,
-    turns: Semaphore,
+    pub(crate) observed: tokio::sync::Mutex<Option<Instant>>,
+    pub(crate) turns: Semaphore,
 }
 
 impl Projection {
@@ -246,110 +218,6 @@ impl Projection {
             rebuild_position: building.map(|building| building.position()),
             skipped: self.skips.lock().len(),
             trouble,
-        }
-    }
-
-    /// Waits up to `wait` for a version that has got to `min_position`.
-    pub async fn query(
-        &self,
-        name: &str,
-        arguments: BTreeMap<String, String>,
-        min_position: Position,
-        wait: Duration,
-    ) -> Result<Rows, QueryError> {
-        let (limits, deadline) = (self.settings().limits, Instant::now() + wait);
-        loop {
-            let version = timeout_at(deadline, self.version_at(min_position))
-                .await
-                .map_err(|_| QueryError::Behind)??;
-            let busy = |_| QueryError::Unavailable("too many queries are running; try again".into());
-            let (_turn, is_retired) = (
-                timeout(limits.time, self.turns.acquire()).await.map_err(busy)?,
-                version.is_retired.read().await,
-            );
-            if *is_retired {
-                continue;
-            }
-            let statement = version.queries.lock().get(name).cloned();
-            let statement = statement
-                .ok_or_else(|| QueryError::Unknown(version.queries.lock().keys().cloned().collect()))?;
-            let values: Option<Vec<_>> =
-                statement.parameters.iter().map(|name| arguments.get(name).cloned()).collect();
-            let wrong = || {
-                QueryError::Argument(format!(
-                    "the query takes exactly these parameters: {:?}",
-                    statement.parameters
-                ))
-            };
-            let rows = version
-                .tables
-                .query(
-                    &statement,
-                    values.filter(|values| values.len() == arguments.len()).ok_or_else(wrong)?,
-                    limits,
-                )
-                .await;
-            return Err(match rows {
-                Ok(rows) => return Ok(rows),
-                Err(Fault::Superseded) if Instant::now() < deadline => {
-                    drop((_turn, is_retired));
-                    sleep(OBSERVATION_WAIT).await;
-                    self.observe(Duration::ZERO).await?;
-                    continue;
-                }
-                Err(fault @ (Fault::Unavailable(_) | Fault::Superseded)) => {
-                    QueryError::Unavailable(fault.cause().into())
-                }
-                Err(Fault::Sql(cause)) => QueryError::Sql(cause),
-                Err(Fault::Argument(cause)) => QueryError::Argument(cause),
-                Err(Fault::OverLimit) => QueryError::OverLimit(limits.time, limits.rows),
-            });
-        }
-    }
-
-    /// If another node runs it, and what this one knows is older than `age`.
-    async fn observe(&self, age: Duration) -> Result<(), QueryError> {
-        if !self.is_run_here() {
-            let (asked, mut observed) = (Instant::now(), self.observed.lock().await);
-            if observed.is_none_or(|then| then + age < asked) {
-                let began = Instant::now();
-                supervisor::observe(self)
-                    .await
-                    .map_err(|fault| QueryError::Unavailable(fault.cause().into()))?;
-                *observed = Some(began);
-            }
-        }
-        Ok(())
-    }
-
-    async fn version_at(&self, position: Position) -> Result<Arc<Version>, QueryError> {
-        let (mut changes, mut age) = (self.changes.subscribe(), OBSERVATION_AGE);
-        loop {
-            self.observe(age).await?;
-            let versions = self.versions.lock().clone();
-            // Positions of another history say nothing of this one.
-            if let Some(active) =
-                versions.active.clone().filter(|active| active.can_follow && active.position() >= position)
-            {
-                return Ok(active);
-            }
-            let can_get_there = |version: &Arc<Version>| {
-                version.can_follow && version.trouble.lock().as_ref().is_none_or(|it| !it.is_failure)
-            };
-            if let Some(trouble) =
-                self.troubles().into_iter().next().filter(|_| !versions.all().any(can_get_there))
-            {
-                return Err(if trouble.is_failure {
-                    QueryError::Stopped(trouble.cause)
-                } else {
-                    QueryError::Unavailable(trouble.cause)
-                });
-            }
-            if self.is_run_here() {
-                _ = changes.changed().await;
-            } else if std::mem::take(&mut age).is_zero() {
-                sleep(OBSERVATION_WAIT).await;
-            }
         }
     }
 }

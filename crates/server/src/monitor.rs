@@ -184,10 +184,13 @@ impl Monitor {
             .await
             .map(|list| list.stuck)
             .unwrap_or_default();
+        let is_damaged = app.store.file().is_some_and(|file| file.damage().is_some());
         let mut waits: Vec<_> = rows.iter().map(|row| (row.name.clone(), row.since)).collect();
         for (name, destination) in &app.live.load_full().destinations {
             if app.store.attends(&Duty::Destination(name)) {
-                waits.extend(destination.oldest_waiting().await.ok()?.map(|since| (name.to_string(), since)));
+                // Damage may keep the oldest from being read, and must not silence its own alert.
+                let oldest = destination.oldest_waiting().await.ok().or(is_damaged.then_some(None))?;
+                waits.extend(oldest.map(|since| (name.to_string(), since)));
             }
         }
         waits.sort_by_key(|(_, since)| *since);

@@ -6,7 +6,7 @@ use onceward_core::{
     sequence::{Reason, Withheld, missing},
     wire::{Stuck, StuckKind, StuckList},
 };
-use onceward_store::{Limit, WithheldQuery};
+use onceward_store::{Limit, Sqlite, StoreError, WithheldQuery};
 
 use crate::{
     app::App,
@@ -26,6 +26,14 @@ pub(crate) async fn list(app: &App, query: WithheldQuery, reach: Reach) -> Resul
         let (withheld, total) = app.store.withheld(query.clone()).await?;
         unlisted += total - withheld.len();
         stuck.extend(withheld.into_iter().map(of_withheld));
+    }
+    if let Some((since, error)) = app.store.file().and_then(Sqlite::damage) {
+        let mend = if matches!(error, StoreError::DamagedIndex(_)) {
+            "stop the server, and start it"
+        } else {
+            "onceward restore FILE"
+        };
+        stuck.push(Stuck::whole(StuckKind::Damaged, "store", since, 0, error.to_string(), mend.into()));
     }
     for (name, guard) in &live.guards {
         stuck.extend(

@@ -39,6 +39,18 @@ impl PageBuilder {
         !self.page.more
     }
 
+    pub fn is_full(&self) -> bool {
+        self.page.more
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.scanned > 0
+    }
+
+    pub fn cut_short(&mut self) {
+        self.page.more = true;
+    }
+
     pub fn room(&self) -> Limit {
         Limit {
             events: self.limit.events.saturating_sub(self.page.events.len()),

@@ -13,7 +13,7 @@ use rusqlite::{Connection, OpenFlags};
 
 use crate::{
     OpenError, Sqlite, postgres,
-    sqlite::{checksum, open},
+    sqlite::{checksum, open, wal},
 };
 
 const PAUSE_CAUSE: &str =
@@ -64,9 +64,11 @@ pub fn restore_sqlite(store: &Path, backup: Option<&Path>) -> Result<Restored, R
 
     let kept = path.with_added_extension(format!("before-restore-{}", Timestamp::now().as_millisecond()));
     if path.exists() {
-        // Closing folds the write-ahead log into the file, unless that is damaged.
-        _ = open::connect(&path, OpenFlags::SQLITE_OPEN_READ_WRITE)
-            .and_then(|old| old.execute_batch("PRAGMA wal_checkpoint"));
+        // Closing folds the write-ahead log into the file. Of a damaged one SQLite would keep only the start.
+        if fs::metadata(&path)?.len() > 0 && !wal::is_damaged(&wal::path(&path))? {
+            _ = open::connect(&path, OpenFlags::SQLITE_OPEN_READ_WRITE)
+                .and_then(|old| old.execute_batch("PRAGMA wal_checkpoint"));
+        }
         fs::rename(&path, restored.kept.insert(kept.clone()))?;
     }
     for ending in ["-wal", "-shm"] {

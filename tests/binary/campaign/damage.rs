@@ -31,12 +31,23 @@ fn unless_refused(answer: Answer) -> Option<Value> {
     if answer.status == 503 && answer.text.contains("onceward.db") { None } else { Some(answer.ok()) }
 }
 
+async fn is_read_whole(gateway: &Gateway, path: &str, mut rest: &[Value]) -> Option<()> {
+    let length = rest.len();
+    while !rest.is_empty() {
+        let page = unless_refused(gateway.get(&format!("{path}?after={}", length - rest.len())).await)?;
+        let events = page["events"].as_array().unwrap();
+        assert!(!events.is_empty() && rest.starts_with(events), "{path} was misread");
+        rest = &rest[events.len()..];
+    }
+    Some(())
+}
+
 /// Everything that rests on the file is as it was, unless it is refused.
 async fn is_as_before(gateway: &Gateway, log: &[Value], handler: &Handler) -> Option<()> {
-    assert!(unless_refused(gateway.get("/v1/events?limit=1000").await)?["events"] == json!(log));
+    is_read_whole(gateway, "/v1/events", log).await?;
     for (stream, own) in log.chunks(EACH).enumerate() {
         let path = format!("/v1/streams/s{stream}/events");
-        assert!(unless_refused(gateway.get(&path).await)?["events"] == json!(own));
+        is_read_whole(gateway, &path, own).await?;
         assert_eq!(
             unless_refused(gateway.post(&path, events(stream)).await)?["events"][0]["outcome"],
             "duplicate"
@@ -98,7 +109,7 @@ async fn a_sqlite_file_with_changed_bytes_lost_pages_or_a_lost_end() {
 }
 
 #[tokio::test]
-async fn a_changed_event_is_not_copied_into_a_backup_or_restored_from_one() {
+async fn a_changed_event_holds_up_what_follows_it_until_it_is_given_up() {
     let gateway = Gateway::start("").await;
     fill(&gateway).await;
     let folder = gateway.end(Signal::TERM).await;
@@ -107,10 +118,23 @@ async fn a_changed_event_is_not_copied_into_a_backup_or_restored_from_one() {
     bytes[at + 3] = b'8';
     ["onceward.db", "damaged.db"].iter().for_each(|name| folder.write(name, &bytes));
     folder.run(&["restore", "damaged.db"]).await.says(1, "damaged.db is no whole backup");
+    let handler = Handler::accepting().await;
+    folder
+        .write("onceward.toml", format!("{SHOP}{}", destination("app", &handler.url, "start = 'beginning'")));
     let gateway = Gateway::start_in(&folder).await;
-    gateway.run(&["backup", "copy.db"]).await.says(1, "onceward.db is damaged");
-    assert!(gateway.get("/v1/streams/s2/events").await.text.contains("the event at position 60"));
-    assert_eq!(gateway.list("/v1/streams/s1/events", "events").await.len(), EACH);
+    let damage = "onceward.db is damaged: the event at position 60";
+    assert!(gateway.stuck("damaged").await["cause"].to_string().contains(damage));
+    gateway.run(&["backup", "copy.db"]).await.says(1, damage);
+    assert_eq!(gateway.list("/v1/streams/s2/events", "events").await.len(), 9);
+    assert_eq!(handler.received(59).await.len(), 59);
+
+    let (folder, page) = (gateway.end(Signal::TERM).await, include_str!("../../../docs/operating.md"));
+    let give_up = page.split("```sql").nth(1).unwrap().split("```").next().unwrap();
+    rusqlite::Connection::open(folder.path("onceward.db")).unwrap().execute_batch(give_up).unwrap();
+    let gateway = Gateway::start_in(&folder).await;
+    assert_eq!(gateway.whole_log().await[59]["erased"], true);
+    assert_eq!(handler.received(STREAMS * EACH).await.len(), STREAMS * EACH);
+    gateway.run(&["backup", "copy.db"]).await.says(0, "Wrote");
 }
 
 #[tokio::test]
@@ -139,6 +163,7 @@ async fn a_damaged_index_is_made_again_by_a_restart() {
 #[tokio::test]
 async fn a_write_ahead_log_with_acknowledged_commits_behind_the_damage() {
     let gateway = Gateway::start("").await;
+    gateway.run(&["backup", "copy.db"]).await.says(0, "Wrote");
     // One at a time, so that commit after commit changes the same page.
     for _ in 0..40 {
         gateway.append("a", "small").await;
@@ -152,7 +177,15 @@ async fn a_write_ahead_log_with_acknowledged_commits_behind_the_damage() {
         folder.write("onceward.db-wal", bytes);
         folder.run(&["serve", "--listen", "127.0.0.1:0"]).await.says(1, "onceward.db-wal is damaged");
     }
+    let restored = folder.run(&["restore", "copy.db"]).await;
+    let kept =
+        restored.out.split("The store from before is in ").nth(1).unwrap().trim_end().trim_end_matches('.');
+    assert_eq!(fs::read(format!("{kept}-wal")).unwrap().len(), whole.len());
+
     folder.write("onceward.db-wal", whole);
+    folder.write("onceward.db", "");
+    folder.run(&["serve", "--listen", "127.0.0.1:0"]).await.says(1, "onceward.db is damaged: it is empty");
+    fs::rename(kept, folder.path("onceward.db")).unwrap();
     assert_eq!(Gateway::start_in(&folder).await.whole_log().await, log);
 }
 

@@ -118,6 +118,8 @@ pub struct DestinationStatus {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum StuckKind {
+    /// The store's file. What needs the damaged part waits.
+    Damaged,
     /// Work that no node is doing just now.
     Unattended,
     Paused,
@@ -198,6 +200,7 @@ impl Stuck {
                     | StuckKind::Projection
                     | StuckKind::Outbox
                     | StuckKind::Unattended
+                    | StuckKind::Damaged
             ))
             .then(|| name.into()),
             replay,

@@ -3,6 +3,8 @@
 use rusqlite::{Connection, Error, ErrorCode, Result, Row, ffi, types::ValueRef};
 use smallvec::SmallVec;
 
+use super::rows;
+
 /// Tables that do not grow with the log, with the columns that their checksums cover. The checksum is last.
 const SMALL: [(&str, Option<&str>); 5] = [
     ("tracks", Some("destination, replay, cursor, pending, checksum")),
@@ -101,13 +103,12 @@ pub(super) fn verify_small_tables(connection: &Connection) -> Result<()> {
 /// Before a copy is made, which must not pass damage on.
 pub(crate) fn verify_all(connection: &Connection) -> Result<()> {
     verify_small_tables(connection)?;
-    verify_table(connection, "events", "*")?;
-    let is_gapless = "SELECT (SELECT count(*) FROM events) = (SELECT coalesce(max(position), 0) FROM events)";
-    if connection.query_row(is_gapless, [], |row| row.get(0))? {
-        Ok(())
-    } else {
-        Err(damage("some events are missing".into()))
-    }
+    let head = connection.query_row("SELECT coalesce(max(position), 0) FROM events", [], |row| row.get(0))?;
+    let mut select = connection.prepare("SELECT * FROM events")?;
+    let mut events = select.query([])?;
+    (1..=head).try_for_each(|position| {
+        rows::verify(events.next()?.ok_or_else(|| rows::missing(position))?, position)
+    })
 }
 
 fn verify_table(connection: &Connection, table: &str, columns: &str) -> Result<()> {

@@ -90,32 +90,41 @@ impl<'a> Log<'a> {
         Ok(self.candidate(position)?.filter(|event| &*event.stream == stream))
     }
 
-    /// Hands over the rows at these positions, each checked, while `take` wants more. Says whether it still does.
+    /// Hands over the rows at these positions, each checked, while `take` finds room in the page. Damage ends a page that has
+    /// begun, so that a reader gets all that comes before it.
     fn scan(
         self,
-        first: Position,
-        last: Position,
-        mut take: impl FnMut(&Row) -> Result<bool>,
-    ) -> Result<bool> {
+        (first, last): (Position, Position),
+        page: &mut PageBuilder,
+        take: impl Fn(&Row, &mut PageBuilder) -> Result<()>,
+    ) -> Result<()> {
         let last = last.min(self.head);
         let mut select =
             self.connection.prepare_cached("SELECT * FROM events WHERE position BETWEEN ?1 AND ?2")?;
         let mut rows = select.query([first, last])?;
         for position in first..=last {
-            let row = rows.next()?.ok_or_else(|| missing(position))?;
-            verify(row, position)?;
-            if !take(row)? {
-                return Ok(false);
+            if page.is_full() {
+                break;
+            }
+            match rows
+                .next()
+                .and_then(|row| row.ok_or_else(|| missing(position)))
+                .and_then(|row| verify(row, position).map(|()| row))
+            {
+                Ok(row) => take(row, page)?,
+                Err(_) if page.has_begun() => page.cut_short(),
+                Err(error) => return Err(error),
             }
         }
-        Ok(true)
+        Ok(())
     }
 
     pub fn read(self, after: Position, filter: &Filter, limit: Limit) -> Result<Page> {
         let mut page = PageBuilder::new(after, limit);
-        self.scan(after.min(self.head) + 1, self.head, |row| {
+        self.scan((after.min(self.head) + 1, self.head), &mut page, |row, page| {
             let heading = heading(row)?;
-            Ok(page.step(heading.position, filter.passes_heading(heading).then(|| event(row)).transpose()?))
+            page.step(heading.position, filter.passes_heading(heading).then(|| event(row)).transpose()?);
+            Ok(())
         })?;
         Ok(page.finish_at(self.head))
     }
@@ -141,13 +150,17 @@ impl<'a> Log<'a> {
         let first = after.min(self.head) + 1;
         let candidates =
             self.index.by_stream(self.connection, stream, first..=first + limit.events as u64)?;
-        let mut take = |row: &Row| {
+        let take = |row: &Row, page: &mut PageBuilder| {
             let event = event(row)?;
-            Ok(&*event.stream != stream || page.step(event.seq, Some(event)))
+            if &*event.stream == stream {
+                page.step(event.seq, Some(event));
+            }
+            Ok(())
         };
         // Stepping to a neighbour costs far less than finding it afresh.
         for run in candidates.chunk_by(|one, next| *next == one + 1) {
-            if !self.scan(run[0], run[run.len() - 1], &mut take)? {
+            self.scan((run[0], run[run.len() - 1]), &mut page, take)?;
+            if page.is_full() {
                 break;
             }
         }

@@ -16,23 +16,20 @@ mod streams;
 #[cfg(test)]
 mod tests;
 mod trace;
-mod wal;
+pub(crate) mod wal;
 mod withheld;
 mod writer;
 
 use std::{
     path::{Path, PathBuf},
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-        mpsc,
-    },
+    sync::{Arc, mpsc},
     thread,
 };
 
 use batch::Batch;
 use checkpoints::Checkpoints;
 use index::{Index, Upkeep};
+use jiff::Timestamp;
 use parking_lot::{Mutex, RwLock};
 use readers::Readers;
 use rusqlite::{ErrorCode, OpenFlags};
@@ -59,7 +56,8 @@ struct Shared {
     feed: Feed,
     index: Arc<RwLock<Arc<Index>>>,
     write_error: Mutex<Option<StoreError>>,
-    index_is_damaged: AtomicBool,
+    /// The first that was met, and when. That of the index comes before any other, since the next stop acts on it.
+    damage: Mutex<Option<(Timestamp, StoreError)>>,
     /// Callers who wait for the writer to scrub the file, which it can do only between transactions.
     scrubs: Mutex<Vec<oneshot::Sender<Result<bool, StoreError>>>>,
 }
@@ -96,17 +94,20 @@ impl Shared {
     fn explain(&self, error: rusqlite::Error) -> StoreError {
         // Any sender may be told this, so it has no folders.
         let file = self.path.file_name().unwrap_or_default().display().to_string();
-        match error.sqlite_error_code() {
-            Some(ErrorCode::DiskFull) => StoreError::Full,
-            _ if index::is_index_damage(&error) => {
-                self.index_is_damaged.store(true, Relaxed);
-                StoreError::DamagedIndex(file)
-            }
+        let damage = match error.sqlite_error_code() {
+            Some(ErrorCode::DiskFull) => return StoreError::Full,
+            _ if index::is_index_damage(&error) => StoreError::DamagedIndex(file),
             _ if checksum::is_damage(&error) => {
                 StoreError::Damaged(Damage { file, cause: error.to_string() })
             }
-            _ => StoreError::Failed(format!("{file}: {error}")),
+            _ => return StoreError::Failed(format!("{file}: {error}")),
+        };
+        let mut noted = self.damage.lock();
+        let (_, first) = noted.get_or_insert_with(|| (Timestamp::now(), damage.clone()));
+        if let StoreError::DamagedIndex(_) = damage {
+            *first = damage.clone();
         }
+        damage
     }
 }
 
@@ -145,7 +146,7 @@ impl Sqlite {
             feed,
             index: upkeep.published.clone(),
             write_error: Mutex::default(),
-            index_is_damaged: false.into(),
+            damage: Mutex::default(),
             scrubs: Mutex::default(),
         });
 
@@ -165,6 +166,11 @@ impl Sqlite {
 
     pub fn path(&self) -> &Path {
         &self.shared.path
+    }
+
+    /// What it has met since it was opened, and when.
+    pub fn damage(&self) -> Option<(Timestamp, StoreError)> {
+        self.shared.damage.lock().clone()
     }
 
     /// Writes all of it, as of one moment, into an empty file.

@@ -37,14 +37,19 @@ pub(crate) fn open(given: &Path) -> Result<Opened, OpenError> {
         cause: cause.to_string(),
     };
     // Closing any handle on the file would drop SQLite's own locks in this process, so one that exists is left alone.
-    if !given.exists() {
+    let is_new = !given.exists();
+    if is_new {
         create_private(given).map_err(|error| unusable(&error))?;
     }
     let path = fs::canonicalize(given).map_err(|error| unusable(&error))?;
     let lock = lock(&path, given)?;
 
-    let wal = wal::path(&path);
-    if wal::is_damaged(&wal).map_err(|error| unusable(&error))? {
+    let (wal, length) = (wal::path(&path), |file: &Path| fs::metadata(file).map_or(0, |file| file.len()));
+    if !is_new && length(&path) == 0 && length(&wal) > 0 {
+        let cause = "it is empty, and its write-ahead log is not".into();
+        return Err(OpenError::Damaged(Damage { file: given.display().to_string(), cause }));
+    }
+    if !is_new && wal::is_damaged(&wal).map_err(|error| unusable(&error))? {
         let cause = "there are commits behind a frame that does not match its checksum".into();
         return Err(OpenError::Damaged(Damage { file: wal.display().to_string(), cause }));
     }
@@ -131,6 +136,12 @@ fn prepare(connection: &mut Connection, version: usize) -> rusqlite::Result<()> 
     )?;
     if version == FORMATS.len() {
         return Ok(());
+    }
+    if version > 0 {
+        tracing::info!(
+            "moving the store from format {version} to {}, which reads its whole log once",
+            FORMATS.len()
+        );
     }
     let transaction = connection.transaction()?;
     FORMATS[version..].iter().try_for_each(|format| transaction.execute_batch(format))?;

@@ -14,14 +14,14 @@ use super::open::PAGE_BYTES;
 const HEADER_BYTES: usize = 32;
 const FRAME_HEAD_BYTES: usize = 24;
 
-pub(super) fn path(store: &Path) -> PathBuf {
+pub(crate) fn path(store: &Path) -> PathBuf {
     let mut path = store.to_owned().into_os_string();
     path.push("-wal");
     path.into()
 }
 
 /// A power cut can tear only the last commit. So a bad frame is damage if a whole commit ends after it, and another begins.
-pub(super) fn is_damaged(wal: &Path) -> io::Result<bool> {
+pub(crate) fn is_damaged(wal: &Path) -> io::Result<bool> {
     match search(wal) {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::UnexpectedEof) => Ok(false),
         found => found,

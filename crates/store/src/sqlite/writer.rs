@@ -3,7 +3,7 @@
 use std::{
     fs::File,
     iter, mem,
-    sync::{Arc, atomic::Ordering::Relaxed, mpsc::Receiver},
+    sync::{Arc, mpsc::Receiver},
 };
 
 use jiff::Timestamp;
@@ -137,7 +137,7 @@ impl Writer {
     }
 
     fn close(mut self) {
-        let indexed = if self.shared.index_is_damaged.load(Relaxed) {
+        let indexed = if matches!(*self.shared.damage.lock(), Some((_, StoreError::DamagedIndex(_)))) {
             index::discard(&self.connection)
         } else if self.shared.tuning.indexes_at_close {
             self.upkeep.write_fresh(&self.connection, self.shared.feed.head())

@@ -1,20 +1,20 @@
-//! `onceward.toml` as a whole, and the flags that stand in for it.
+//! `onceward.toml` as a whole.
 
-use std::{
-    collections::BTreeMap,
-    net::{Ipv4Addr, SocketAddr},
-    path::{Path, PathBuf},
-};
+mod locations;
+mod origin;
+
+use std::collections::BTreeMap;
 
 use futures_util::future::join_all;
-use onceward_config::{ConfigError, File, List, Spanned, Table, Text, parse_address};
+pub use locations::{Locations, Overrides};
+use onceward_config::{ConfigError, File, List, Spanned, Text};
 use onceward_core::API_SOURCE;
 use onceward_delivery::{Destination, DestinationConfig, KnownSource};
 use onceward_guard::GuardConfig;
 use onceward_ingest::{Source, SourceConfig};
 use onceward_outbox::OutboxConfig;
-use onceward_postgres::Address;
 use onceward_projection::ProjectionConfig;
+pub use origin::{DEFAULT_FILE, Origin};
 use serde::Deserialize;
 
 use crate::{
@@ -23,43 +23,7 @@ use crate::{
     retention::{Retention, RetentionConfig},
 };
 
-pub const DEFAULT_FILE: &str = "onceward.toml";
-const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 7420);
-const DEFAULT_STORE: &str = "onceward.db";
 const MAX_NAME_CHARS: usize = 64;
-
-/// Where the configuration comes from, so that a reload can go there again.
-#[derive(Debug, Clone)]
-pub enum Origin {
-    File(PathBuf),
-    /// `onceward.toml` if there is one, and otherwise nothing but the API.
-    Default,
-    /// One source named after its scheme, with `ONCEWARD_SECRET`, and a handler that is sent the same scheme.
-    Flags {
-        scheme: String,
-        forward: Option<String>,
-        start: Option<String>,
-        public_url: Option<String>,
-    },
-}
-
-/// What the command line and the environment say over the file.
-#[derive(Debug, Clone, Default)]
-pub struct Overrides {
-    pub listen: Option<String>,
-    /// `PORT`, as hosting platforms set it.
-    pub port: Option<String>,
-    pub store: Option<String>,
-}
-
-/// What cannot change without a restart, and all that a client command needs.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Locations {
-    pub listen: SocketAddr,
-    /// The store's file, beside which the token is kept. On PostgreSQL it is where that file would be.
-    pub store: PathBuf,
-    pub postgres: Option<Address>,
-}
 
 pub struct Config {
     pub locations: Locations,
@@ -95,42 +59,6 @@ struct Sections {
     #[serde(default)]
     tokens: BTreeMap<Spanned<String>, TokenConfig>,
     cors_origins: Option<Spanned<List>>,
-}
-
-impl Origin {
-    fn read(&self) -> Result<File, ConfigError> {
-        match self {
-            Self::File(path) => File::read(path),
-            Self::Default if Path::new(DEFAULT_FILE).exists() => File::read(Path::new(DEFAULT_FILE)),
-            Self::Default => Ok(File::from_flags(&Table::new())),
-            Self::Flags { scheme, forward, start, public_url } => {
-                let section = |name: &str, pairs: &[(&str, Option<&str>)]| {
-                    let pairs =
-                        pairs.iter().filter_map(|(key, value)| Some((key.to_string(), (*value)?.into())));
-                    Table::from_iter([(name.to_owned(), Table::from_iter(pairs).into())]).into()
-                };
-                let shared = [
-                    ("scheme", Some(scheme.as_str())),
-                    ("secrets", (scheme != "none").then_some("env:ONCEWARD_SECRET")),
-                ];
-                let source = [
-                    ("public_url", public_url.as_deref()),
-                    ("verify_token", (scheme == "meta").then_some("env:ONCEWARD_VERIFY_TOKEN")),
-                ];
-                let mut table =
-                    Table::from_iter([("sources".to_owned(), section(scheme, &[shared, source].concat()))]);
-                if let Some(url) = forward {
-                    let own =
-                        [("url", Some(url.as_str())), ("sources", Some(scheme)), ("start", start.as_deref())];
-                    table.insert(
-                        "destinations".to_owned(),
-                        section(&format!("{scheme}-handler"), &[&shared[..], &own].concat()),
-                    );
-                }
-                Ok(File::from_flags(&table))
-            }
-        }
-    }
 }
 
 impl Config {
@@ -254,70 +182,6 @@ impl Config {
     pub(crate) fn error_at_destination(&self, name: &str, message: String) -> ConfigError {
         let section = self.sections.destinations.keys().find(|key| key.get_ref() == name);
         self.file.error(section.map(Spanned::span).unwrap_or_default(), message)
-    }
-}
-
-impl Locations {
-    /// Needs none of the secrets, and passes over mistakes in the other sections.
-    pub fn load(origin: &Origin, overrides: &Overrides) -> Result<Self, ConfigError> {
-        #[derive(Deserialize)]
-        struct Top {
-            listen: Option<Text>,
-            store: Option<Text>,
-        }
-        let file = origin.read()?;
-        let Top { listen, store } = file.parse_leniently()?;
-        Self::choose(&file, listen.as_ref(), store.as_ref(), overrides)
-    }
-
-    fn choose(
-        file: &File,
-        listen: Option<&Text>,
-        store: Option<&Text>,
-        overrides: &Overrides,
-    ) -> Result<Self, ConfigError> {
-        let in_file =
-            listen.map(|text| file.check(text, |text| parse_address(&file.resolve(text)?))).transpose()?;
-        let listen = match (&overrides.listen, overrides.port.as_deref().map(str::trim)) {
-            (Some(flag), _) => {
-                parse_address(flag).map_err(|message| ConfigError::new("--listen", message))?
-            }
-            (None, None | Some("")) => in_file.unwrap_or(DEFAULT_LISTEN),
-            (None, Some(port)) => {
-                let port = port
-                    .parse()
-                    .map_err(|_| ConfigError::new("PORT", "it is not a port; give a number up to 65535"))?;
-                // A platform that sets PORT reaches the process from outside.
-                SocketAddr::new(in_file.map_or(Ipv4Addr::UNSPECIFIED.into(), |address| address.ip()), port)
-            }
-        };
-        let ((path, postgres), is_flag) = match (&overrides.store, store) {
-            (Some(flag), _) => {
-                (parse_store(flag).map_err(|message| ConfigError::new("--store", message))?, true)
-            }
-            (None, Some(text)) => (file.check(text, |text| parse_store(&file.resolve(text)?))?, false),
-            (None, None) => ((DEFAULT_STORE.into(), None), false),
-        };
-        Ok(Self {
-            listen,
-            store: if is_flag && postgres.is_none() { path } else { file.beside(path) },
-            postgres,
-        })
-    }
-
-    /// With no credentials.
-    pub fn store_name(&self) -> String {
-        self.postgres.as_ref().map_or_else(|| self.store.display().to_string(), Address::to_string)
-    }
-}
-
-fn parse_store(text: &str) -> Result<(PathBuf, Option<Address>), String> {
-    if Address::is_url(text) {
-        Ok((DEFAULT_STORE.into(), Some(Address::parse(text)?)))
-    } else if text.trim().is_empty() || text.contains("://") || text == ":memory:" || text.contains("host=") {
-        Err(format!("the store must be a file's path, such as \"{DEFAULT_STORE}\", or a postgres:// URL"))
-    } else {
-        Ok((text.into(), None))
     }
 }
 
