@@ -81,8 +81,8 @@ impl Disk {
         fs::remove_file(self.path("fault")).unwrap();
     }
 
-    /// Call after a kill, which may have cut the journal's last record short.
-    pub fn note_kill(&self) {
+    /// Call when a process has been killed or has exited at once, which may cut a record short.
+    pub fn note_end(&self) {
         let journal = fs::read(self.path("journal")).unwrap();
         let whole: usize =
             records(&journal).values().flatten().map(|record| HEAD_BYTES + record.replaced.len()).sum();
@@ -109,6 +109,7 @@ fn records(mut journal: &[u8]) -> HashMap<FileId, Vec<Record<'_>>> {
     while let Some((words, rest)) = journal.split_first_chunk::<HEAD_BYTES>() {
         let [kind, inode, birth, offset, length] =
             std::array::from_fn(|n| u64::from_le_bytes(words.as_chunks().0[n]));
+        assert!(u8::try_from(kind).is_ok_and(|kind| b"wtfx".contains(&kind)), "the journal is out of step");
         let Some((replaced, rest)) = rest.split_at_checked(length as usize) else { break };
         records.entry((inode, birth)).or_default().push(Record {
             kind: kind as u8,

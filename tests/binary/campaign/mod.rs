@@ -90,7 +90,7 @@ impl Campaign {
     async fn kill(&mut self) {
         self.gateway.take().unwrap().end(Signal::KILL).await;
         if self.postgres.is_none() {
-            self.disk.note_kill();
+            self.disk.note_end();
         }
     }
 
@@ -178,6 +178,7 @@ impl Campaign {
                 matches!(fault, DiskFault::Flushes(_)) && status.code() == Some(1),
                 "{status} after {fault:?}"
             );
+            self.disk.note_end();
             gateway.logged_line("could not flush the store", 1).await;
             self.start().await;
         }
