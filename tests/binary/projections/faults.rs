@@ -22,14 +22,15 @@ async fn kills_at_any_moment_leave_the_fold_of_the_log(postgres: Option<&Postgre
     let mut killed_in_a_rebuild = false;
     for round in 0..12 {
         last = add(&gateway, &rng.u8(..40).to_string(), (0..2500).map(|_| rng.u16(..))).await;
-        if round % 4 == 3 {
+        // Early, since a rebuild wipes out whatever the kills before it have done.
+        if round == 1 || round == 3 {
             gateway.post(&format!("{SUMS}/rebuild"), "").await.ok();
         }
         for _ in 0..rng.usize(1..8) {
             killed_in_a_rebuild |= gateway.get(SUMS).await.ok()["rebuild_position"].is_number();
         }
         let folder = gateway.end(Signal::KILL).await;
-        folder.write("onceward.toml", config(postgres, if round < 5 { 31 } else { 37 }));
+        folder.write("onceward.toml", config(postgres, if round < 2 { 31 } else { 37 }));
         gateway = Gateway::start_in(&folder).await;
     }
     state(&gateway, "live").await;

@@ -100,6 +100,8 @@ impl Scheduler {
             if !resting {
                 backlog.skip_on_failure = true;
             } else if let Some(failure) = backlog.failure.take() {
+                // An earlier skip may be waiting for this event to fail, and must not take the next.
+                backlog.skip_on_failure = false;
                 backlog.read_seq += 1;
                 self.give_up(now, failure);
                 self.unsaved.rows.insert(stream.clone());

@@ -227,3 +227,17 @@ fn a_skip_holds_at_once_for_a_retry_that_waits_for_a_slot() {
     world.run(accept);
     assert_eq!((world.accepted_of("a"), world.dead_letters.clone()), (vec![2], vec![1]));
 }
+
+#[test]
+fn skipping_twice_gives_up_one_event() {
+    let mut world = World::new(policy(1, 2));
+    world.append("a", "t", 2);
+    world.run(|_| Some(failed()));
+    world.now += 60 * SECOND;
+    world.act();
+    world.scheduler.skip(world.now, None);
+    world.finish_read(0);
+    world.scheduler.skip(world.now, None);
+    world.run(|_| Some(failed()));
+    assert_eq!(world.dead_letters, [1]);
+}
