@@ -45,7 +45,7 @@ pub struct Restored {
 pub fn restore_sqlite(store: &Path, backup: Option<&Path>) -> Result<Restored, RestoreError> {
     let Some(backup) = backup else {
         return if store.exists() {
-            renew(store)
+            renew(open::open(store)?)
         } else {
             Err(RestoreError::Absent(store.display().to_string()))
         };
@@ -58,8 +58,9 @@ pub fn restore_sqlite(store: &Path, backup: Option<&Path>) -> Result<Restored, R
     open::copy(&checked(backup).map_err(|cause| RestoreError::Unfit(backup.into(), cause))?, &fresh)?;
     let damaged =
         |error: rusqlite::Error| RestoreError::Unfit(backup.into(), format!("it is damaged, as {error}"));
-    checksum::verify_all(&open::open(&fresh)?.connection).map_err(damaged)?;
-    let mut restored = renew(&fresh)?;
+    let opened = open::open(&fresh)?;
+    checksum::verify_all(&opened.connection).map_err(damaged)?;
+    let mut restored = renew(opened)?;
     File::options().write(true).open(&fresh)?.sync_all()?;
 
     let kept = path.with_added_extension(format!("before-restore-{}", Timestamp::now().as_millisecond()));
@@ -95,8 +96,7 @@ fn checked(backup: &Path) -> Result<Connection, String> {
     }
 }
 
-fn renew(path: &Path) -> Result<Restored, RestoreError> {
-    let mut opened = open::open(path)?;
+fn renew(mut opened: open::Opened) -> Result<Restored, RestoreError> {
     let transaction = opened.connection.transaction()?;
     transaction.execute("UPDATE log SET epoch = ?1", [crate::random_name()])?;
     let pause =

@@ -42,7 +42,6 @@ macro_rules! cell_of {
 cell_of! {
     bool: it => ValueRef::Integer((*it).into()),
     u32: it => ValueRef::Integer((*it).into()),
-    i64: it => ValueRef::Integer(*it),
     u64: it => ValueRef::Integer(it.cast_signed()),
     str: it => it.into(),
     String: it => it.as_str().into(),
