@@ -24,14 +24,15 @@ jobs:
       run:
         shell: bash
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
+      - run: rustup default 1.100
       - run: cargo install --locked --path . --root package
       - name: Check that it is the tag's version
         run: test "$(package/bin/onceward --version)" = "onceward ${GITHUB_REF_NAME#v}"
       - run: |
           cp README.md LICENSE-* package/bin
           tar -czf "onceward-$GITHUB_REF_NAME-${{ matrix.name }}.tar.gz" -C package/bin .
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: ${{ matrix.name }}
           path: "*.tar.gz"
@@ -42,7 +43,7 @@ jobs:
     permissions:
       contents: write
     steps:
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           merge-multiple: true
       - run: |

@@ -5,8 +5,11 @@ import { type Append, type Onceward, OncewardError } from "onceward";
 export class Wallets {
   /** Of this app's last write, so that its reads see it. */
   #position = 0;
+  readonly onceward: Onceward;
 
-  constructor(readonly onceward: Onceward) {}
+  constructor(onceward: Onceward) {
+    this.onceward = onceward;
+  }
 
   async ask<Row>(query: string, parameters: Record<string, string>): Promise<Row[]> {
     return (await this.onceward.query<Row>("wallet", query, parameters, { minPosition: this.#position }))

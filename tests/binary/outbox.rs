@@ -228,7 +228,7 @@ async fn a_slot_that_is_lost_or_not_this_stores_stops_it_until_a_person_agrees()
 #[tokio::test]
 async fn the_example_tells_its_story() {
     let (postgres, mut run) = (Postgres::start(), tokio::process::Command::new("node"));
-    run.args(["--import", "tsx", "run.ts", env!("CARGO_BIN_EXE_onceward")])
+    run.args(["run.ts", env!("CARGO_BIN_EXE_onceward")])
         .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/outbox"));
     Printed::by(run.env("DATABASE_URL", &postgres.url).kill_on_drop(true))
         .await

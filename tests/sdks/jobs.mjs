@@ -6,7 +6,7 @@ import { once } from "node:events";
 import { withPage } from "./chromium.mjs";
 
 const cwd = new URL("../../examples/jobs", import.meta.url);
-const server = spawn("node", ["--import", "tsx", "server.ts", process.argv[2]], {
+const server = spawn("node", ["server.ts", process.argv[2]], {
   cwd,
   env: { ...process.env, PORT: "0" },
   stdio: ["pipe", "pipe", "inherit"],

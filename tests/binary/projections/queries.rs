@@ -84,7 +84,7 @@ async fn check_points_at_the_statement_that_is_wrong(postgres: Option<&Postgres>
 #[tokio::test]
 async fn the_wallet_example_tells_its_story() {
     let mut run = tokio::process::Command::new("node");
-    run.args(["--import", "tsx", "run.ts", env!("CARGO_BIN_EXE_onceward")])
+    run.args(["run.ts", env!("CARGO_BIN_EXE_onceward")])
         .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/wallet"));
     let printed = Printed::by(run.kill_on_drop(true)).await;
     for line in [

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use mail_parser::{MessageParser, PartType};
+use mail_parser::MessageParser;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::{TcpListener, TcpStream},
@@ -92,16 +92,17 @@ impl Session {
 
 fn decode(recipients: &str, raw: &[u8]) -> Message {
     let mail = MessageParser::default().parse(raw).unwrap_or_default();
-    let parts = mail.parts.iter().filter(|part| !matches!(part.body, PartType::Multipart(_)));
-    let parts = parts.map(|part| String::from_utf8_lossy(part.contents()));
+    let parts = mail.parts().filter(|part| !part.is_multipart());
+    let parts = parts.map(|part| part.text().map_or_else(|| String::from_utf8_lossy_owned(part.decoded().into_owned()), Into::into));
     let content = parts.fold(format!("{recipients}{}", mail.subject().unwrap_or_default()), |text, part| {
         text + "\n" + &part
     });
-    let names = mail.to().into_iter().flat_map(|to| to.iter()).filter_map(|address| address.name());
+    let names = mail.to().into_iter().flat_map(|to| to.mailboxes()).filter_map(|address| address.name());
     let text =
         names.fold(format!("{content}\n{}", String::from_utf8_lossy(raw)), |text, name| text + "\n" + name);
-    let given = ["Idempotency-Key", "Resend-Idempotency-Key"].iter().find_map(|&name| mail.header_raw(name));
-    Message { text, content, idempotency_key: given.or(mail.message_id()).map(|key| key.trim().to_owned()) }
+    let given = ["Idempotency-Key", "Resend-Idempotency-Key"].iter().find_map(|&name| mail.headers().get(name));
+    let key = given.map(|header| String::from_utf8_lossy(header.raw_value())).or(mail.message_id().map(Into::into));
+    Message { text, content, idempotency_key: key.map(|key| key.trim().to_owned()) }
 }
 
 #[cfg(test)]

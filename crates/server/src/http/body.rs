@@ -126,7 +126,7 @@ impl Share<'_> {
     fn grow_to(&mut self, bytes: usize) -> Result<(), Problem> {
         self.give_back();
         let (used, limit) = self.budget.pool(bytes);
-        used.fetch_update(Relaxed, Relaxed, |used| Some(used + bytes).filter(|&total| total <= limit))
+        used.try_update(Relaxed, Relaxed, |used| Some(used + bytes).filter(|&total| total <= limit))
             .map_err(|_| {
                 Problem::unavailable(
                     "overloaded",

@@ -56,14 +56,14 @@ impl<T: Cell> Cell for Option<T> {
 
 pub(super) fn of(cells: &[ValueRef]) -> u32 {
     // Short values are gathered, since the processor's instructions for this help only with long ones.
-    let (mut hasher, mut short) = (crc32fast::Hasher::new(), SmallVec::<[u8; 512]>::new());
+    let (mut hasher, mut short) = (crc32fast::Hasher::new(), SmallVec::<u8, 512>::new());
     for cell in cells {
         match *cell {
-            ValueRef::Integer(number) => short.extend_from_slice(&number.to_le_bytes()),
+            ValueRef::Integer(number) => short.extend_from_slice_copy(&number.to_le_bytes()),
             ValueRef::Text(bytes) | ValueRef::Blob(bytes) => {
-                short.extend_from_slice(&(bytes.len() as u32).to_le_bytes());
-                if short.len() + bytes.len() <= short.inline_size() / 2 {
-                    short.extend_from_slice(bytes);
+                short.extend_from_slice_copy(&(bytes.len() as u32).to_le_bytes());
+                if short.len() + bytes.len() <= 256 {
+                    short.extend_from_slice_copy(bytes);
                 } else {
                     hasher.update(&short);
                     hasher.update(bytes);
@@ -77,15 +77,19 @@ pub(super) fn of(cells: &[ValueRef]) -> u32 {
     hasher.finalize()
 }
 
+/// Whether the last cell is the checksum of the others. Rows of earlier formats have none.
+pub(super) fn is_sealed(cells: &[ValueRef]) -> bool {
+    cells.split_last().is_some_and(|(stored, covered)| {
+        *stored == ValueRef::Null || *stored == ValueRef::Integer(of(covered).into())
+    })
+}
+
 /// The row's last column is the checksum of those from `first` on.
 pub(super) fn verify(row: &Row, first: usize, table: &str) -> Result<()> {
-    let last = row.as_ref().column_count() - 1;
-    let cells = (first..last).map(|column| row.get_ref(column)).collect::<Result<SmallVec<[_; 16]>>>()?;
-    match row.get_ref(last)? {
-        ValueRef::Null => Ok(()),
-        stored if stored == ValueRef::Integer(of(&cells).into()) => Ok(()),
-        _ => Err(damage(format!("a row of the table {table} does not match its checksum"))),
-    }
+    let cells = (first..row.as_ref().column_count()).map(|column| row.get_ref(column));
+    is_sealed(&cells.collect::<Result<SmallVec<_, 16>>>()?)
+        .then_some(())
+        .ok_or_else(|| damage(format!("a row of the table {table} does not match its checksum")))
 }
 
 /// A row that is lost here would never be missed, so these are checked whole at each start.
@@ -106,7 +110,7 @@ pub(crate) fn verify_all(connection: &Connection) -> Result<()> {
     let mut select = connection.prepare("SELECT * FROM events")?;
     let mut events = select.query([])?;
     (1..=head).try_for_each(|position| {
-        rows::verify(events.next()?.ok_or_else(|| rows::missing(position))?, position)
+        rows::Cells::verified(events.next()?.ok_or_else(|| rows::missing(position))?, position).map(drop)
     })
 }
 

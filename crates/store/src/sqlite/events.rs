@@ -7,7 +7,7 @@ use rusqlite::{Connection, OptionalExtension, Result, Row, params};
 
 use super::{
     index::Index,
-    rows::{event, heading, missing, timestamp, verify},
+    rows::{Cells, missing, timestamp},
 };
 use crate::{
     Limit, Survey,
@@ -33,7 +33,10 @@ impl<'a> Log<'a> {
     pub fn at(self, position: Position) -> Result<Arc<Event>> {
         let mut select = self.connection.prepare_cached("SELECT * FROM events WHERE position = ?1")?;
         select
-            .query_row([position], |row| verify(row, position).and_then(|()| event(row)))
+            .query_row([position], |row| {
+                let cells = Cells::verified(row, position)?;
+                cells.event(cells.heading()?)
+            })
             .optional()?
             .ok_or_else(|| missing(position))
     }
@@ -96,7 +99,7 @@ impl<'a> Log<'a> {
         self,
         (first, last): (Position, Position),
         page: &mut PageBuilder,
-        take: impl Fn(&Row, &mut PageBuilder) -> Result<()>,
+        take: impl Fn(&Cells, &mut PageBuilder) -> Result<()>,
     ) -> Result<()> {
         let last = last.min(self.head);
         let mut select =
@@ -109,9 +112,9 @@ impl<'a> Log<'a> {
             match rows
                 .next()
                 .and_then(|row| row.ok_or_else(|| missing(position)))
-                .and_then(|row| verify(row, position).map(|()| row))
+                .and_then(|row| Cells::verified(row, position))
             {
-                Ok(row) => take(row, page)?,
+                Ok(cells) => take(&cells, page)?,
                 Err(_) if page.has_begun() => page.cut_short(),
                 Err(error) => return Err(error),
             }
@@ -121,9 +124,9 @@ impl<'a> Log<'a> {
 
     pub fn read(self, after: Position, filter: &Filter, limit: Limit) -> Result<Page> {
         let mut page = PageBuilder::new(after, limit);
-        self.scan((after.min(self.head) + 1, self.head), &mut page, |row, page| {
-            let heading = heading(row)?;
-            page.step(heading.position, filter.passes_heading(heading).then(|| event(row)).transpose()?);
+        self.scan((after.min(self.head) + 1, self.head), &mut page, |cells, page| {
+            let heading = cells.heading()?;
+            page.step(heading.position, filter.passes_heading(heading).then(|| cells.event(heading)).transpose()?);
             Ok(())
         })?;
         Ok(page.finish_at(self.head))
@@ -137,7 +140,7 @@ impl<'a> Log<'a> {
         while survey.events < enough
             && let Some(row) = rows.next()?
         {
-            survey.step(heading(row)?, filter);
+            survey.step(Cells::<7>::of(row)?.heading()?, filter);
         }
         Ok(survey)
     }
@@ -150,10 +153,10 @@ impl<'a> Log<'a> {
         let first = after.min(self.head) + 1;
         let candidates =
             self.index.by_stream(self.connection, stream, first..=first + limit.events as u64)?;
-        let take = |row: &Row, page: &mut PageBuilder| {
-            let event = event(row)?;
-            if &*event.stream == stream {
-                page.step(event.seq, Some(event));
+        let take = |cells: &Cells, page: &mut PageBuilder| {
+            let heading = cells.heading()?;
+            if heading.stream == stream {
+                page.step(heading.seq, Some(cells.event(heading)?));
             }
             Ok(())
         };

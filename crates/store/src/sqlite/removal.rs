@@ -75,7 +75,7 @@ fn blank(connection: &Connection, position: Position, absence: Absence) -> Resul
     /// Up to the secret.
     const KEPT_COLUMNS: usize = 11;
     let keep = |row: &Row| {
-        rows::verify(row, position).and_then(|()| (0..KEPT_COLUMNS).map(|column| row.get(column)).collect())
+        rows::Cells::verified(row, position).and_then(|_| (0..KEPT_COLUMNS).map(|column| row.get(column)).collect())
     };
     let mut values: Vec<Value> = connection
         .prepare_cached("DELETE FROM events WHERE position = ?1 RETURNING *")?

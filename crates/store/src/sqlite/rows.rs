@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use onceward_core::{Content, Event, Heading, KeptHeaders, Position, trace::Arrival};
 use rusqlite::{
     Connection, Result, Row, params_from_iter,
-    types::{FromSqlError, ValueRef},
+    types::{FromSql, FromSqlError, ValueRef},
 };
 
 use super::checksum;
@@ -62,54 +62,63 @@ pub(super) fn insert(connection: &Connection, cells: &[ValueRef]) -> Result<()> 
     connection.prepare_cached(&INSERTS[size])?.execute(params_from_iter(cells)).map(drop)
 }
 
-pub(super) fn verify(row: &Row, position: Position) -> Result<()> {
-    if row.get::<_, Position>(0)? != position {
-        return Err(missing(position));
-    }
-    let unlike =
-        |_| checksum::damage(format!("the event at position {position} does not match its checksum"));
-    checksum::verify(row, 0, "events").map_err(unlike)
-}
-
 pub(super) fn missing(position: Position) -> rusqlite::Error {
     checksum::damage(format!("the event at position {position} is missing"))
 }
 
-pub(super) fn event(row: &Row) -> Result<Arc<Event>> {
-    let content = Content {
-        id: row.get(4)?,
-        kind: row.get(5)?,
-        schema_version: row.get(7)?,
-        terminal: row.get(8)?,
-        snapshot: row.get(9)?,
-        headers: KeptHeaders(row.get(12)?),
-        body: Bytes::from(row.get::<_, Vec<u8>>(13)?),
-    };
-    let time = timestamp(row.get(6)?)?;
-    Ok(Arc::new(Event {
-        position: row.get(0)?,
-        source: row.get(1)?,
-        stream: row.get(2)?,
-        seq: row.get(3)?,
-        time,
-        content,
-    }))
+/// The first `N` values of a row. Each is fetched once, since asking SQLite costs more than all that is done with it.
+pub(super) struct Cells<'a, const N: usize = { COLUMNS + 1 }>(pub [ValueRef<'a>; N]);
+
+impl<'a, const N: usize> Cells<'a, N> {
+    pub fn of(row: &'a Row) -> Result<Self> {
+        let mut cells = [ValueRef::Null; N];
+        for (column, cell) in cells.iter_mut().enumerate() {
+            *cell = row.get_ref(column)?;
+        }
+        Ok(Self(cells))
+    }
+
+    pub fn heading(&self) -> Result<Heading<'a>> {
+        Ok(Heading {
+            position: self.get(0)?,
+            source: self.0[1].as_str()?,
+            stream: self.0[2].as_str()?,
+            seq: self.get(3)?,
+            kind: self.0[5].as_str()?,
+            time: timestamp(self.get(6)?)?,
+        })
+    }
+
+    fn get<T: FromSql>(&self, column: usize) -> Result<T> {
+        Ok(T::column_result(self.0[column])?)
+    }
 }
 
-pub(super) fn heading<'a>(row: &'a Row) -> Result<Heading<'a>> {
-    let (source, stream, kind) = (text(row, 1)?, text(row, 2)?, text(row, 5)?);
-    Ok(Heading {
-        position: row.get(0)?,
-        source,
-        stream,
-        seq: row.get(3)?,
-        kind,
-        time: timestamp(row.get(6)?)?,
-    })
-}
+impl<'a> Cells<'a> {
+    pub fn verified(row: &'a Row, position: Position) -> Result<Self> {
+        let cells = Self::of(row)?;
+        if cells.get::<Position>(0)? != position {
+            return Err(missing(position));
+        }
+        if !checksum::is_sealed(&cells.0) {
+            let cause = format!("the event at position {position} does not match its checksum");
+            return Err(checksum::damage(cause));
+        }
+        Ok(cells)
+    }
 
-fn text<'a>(row: &'a Row, column: usize) -> Result<&'a str> {
-    Ok(row.get_ref(column)?.as_str()?)
+    pub fn event(&self, Heading { position, source, stream, seq, kind, time }: Heading) -> Result<Arc<Event>> {
+        let content = Content {
+            id: self.get(4)?,
+            kind: kind.into(),
+            schema_version: self.get(7)?,
+            terminal: self.get(8)?,
+            snapshot: self.get(9)?,
+            headers: KeptHeaders(self.get(12)?),
+            body: Bytes::from(self.get::<Vec<u8>>(13)?),
+        };
+        Ok(Arc::new(Event { position, source: source.into(), stream: stream.into(), seq, time, content }))
+    }
 }
 
 pub(super) fn timestamp(milliseconds: i64) -> Result<Timestamp> {

@@ -13,7 +13,7 @@ const PIECE: usize = 64;
 #[derive(Default)]
 pub(super) struct Fresh {
     /// Each list is sorted.
-    by_key: HashMap<u64, SmallVec<[(Seq, Position); 1]>>,
+    by_key: HashMap<u64, SmallVec<(Seq, Position), 1>>,
     pub entries: usize,
     /// What a start after a crash would read, to make them again.
     pub event_bytes: usize,
