@@ -13,10 +13,12 @@ pub(crate) const TRACE_ROWS_A_STEP: usize = 2000;
 pub(crate) const WITHHELD_A_PAGE: usize = 32;
 
 pub enum Removal {
-    /// Their bodies, headers and traces, and the causes of their failures.
+    /// Their bodies, headers and traces. An erasure also takes the causes of their failures.
     Events(Vec<Position>, Absence),
     /// The same of one that is not in the log.
     Withheld(WithheldKey),
+    /// Only their traces, and the causes of their failures.
+    Attempts(Vec<Position>),
     /// Every cause that holds this text.
     Causes(String),
 }

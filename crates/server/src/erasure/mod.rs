@@ -63,9 +63,9 @@ pub(crate) async fn erase(app: &App, order: EraseOrder) -> Result<Erasure, Probl
         return Ok(eraser.found);
     }
     drop_quotes(app).await?;
-    // Again, for the attempts that destinations have only now saved.
+    // Destinations have saved some only now.
     for positions in eraser.erased {
-        app.store.remove(Removal::Events(positions, Absence::Erased)).await?;
+        app.store.remove(Removal::Attempts(positions)).await?;
     }
     if let Some(text) = order.containing {
         app.store.remove(Removal::Causes(text)).await?;

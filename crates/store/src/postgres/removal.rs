@@ -58,28 +58,16 @@ pub(super) async fn withheld_after(
 pub(super) fn remove(removal: &Removal) -> Vec<Statement> {
     match removal {
         Removal::Events(positions, absence) => {
-            let all = || Value::array(positions);
-            let mut statements = vec![
-                (
-                    "UPDATE onceward.events SET note = NULL, headers = $2, body = '' WHERE position = ANY($1)",
-                    values![all(), absence.mark()],
-                ),
-                ("DELETE FROM onceward.trace WHERE position = ANY($1)", values![all()]),
-            ];
-            if *absence == Absence::Erased {
-                statements.extend(
-                    [
-                        "UPDATE onceward.waiting SET cause = $2 WHERE position = ANY($1)",
-                        "UPDATE onceward.dead_letters SET cause = $2 WHERE position = ANY($1)",
-                    ]
-                    .map(|sql| (sql, values![all(), ERASED_CAUSE])),
-                );
-            }
+            let blank =
+                "UPDATE onceward.events SET note = NULL, headers = $2, body = '' WHERE position = ANY($1)";
+            let mut statements = vec![(blank, values![Value::array(positions), absence.mark()])];
+            statements.extend(forget_attempts(positions, *absence));
             // Last, since writers wait for this row.
             let announce = "UPDATE onceward.log SET blankings = blankings + 1, blanked_through = greatest(blanked_through, $1)";
             statements.push((announce, values![positions.iter().max().copied()]));
             statements
         }
+        Removal::Attempts(positions) => forget_attempts(positions, Absence::Erased),
         Removal::Withheld((id, source)) => vec![(
             "UPDATE onceward.withheld SET note = NULL, headers = $3, body = '' WHERE id = $1 AND source = $2",
             values![id, source, Absence::Erased.mark()],
@@ -93,6 +81,21 @@ pub(super) fn remove(removal: &Removal) -> Vec<Statement> {
         .map(|sql| (sql, values![text, ERASED_CAUSE]))
         .into(),
     }
+}
+
+fn forget_attempts(positions: &[Position], absence: Absence) -> Vec<Statement> {
+    let all = || Value::array(positions);
+    let mut statements = vec![("DELETE FROM onceward.trace WHERE position = ANY($1)", values![all()])];
+    if absence == Absence::Erased {
+        statements.extend(
+            [
+                "UPDATE onceward.waiting SET cause = $2 WHERE position = ANY($1)",
+                "UPDATE onceward.dead_letters SET cause = $2 WHERE position = ANY($1)",
+            ]
+            .map(|sql| (sql, values![all(), ERASED_CAUSE])),
+        );
+    }
+    statements
 }
 
 pub(super) async fn expire_trace(

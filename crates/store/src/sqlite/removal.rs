@@ -45,16 +45,23 @@ pub(super) fn remove(connection: &Connection, removal: &Removal) -> Result<()> {
                 .map(drop)
         })
     };
+    let forget_attempts = |positions: &[Position], absence| {
+        let mut delete = connection.prepare_cached("DELETE FROM trace WHERE position = ?1")?;
+        positions.iter().try_for_each(|position| delete.execute([position]).map(drop))?;
+        if absence == Absence::Pruned {
+            return Ok(());
+        }
+        blank_causes(
+            "position IN (SELECT value FROM json_each(?2))",
+            &serde_json::json!(positions).to_string(),
+        )
+    };
     match removal {
         Removal::Events(positions, absence) => {
             positions.iter().try_for_each(|&position| blank(connection, position, *absence))?;
-            if *absence == Absence::Erased {
-                blank_causes(
-                    "position IN (SELECT value FROM json_each(?2))",
-                    &serde_json::json!(positions).to_string(),
-                )?;
-            }
+            forget_attempts(positions, *absence)?;
         }
+        Removal::Attempts(positions) => forget_attempts(positions, Absence::Erased)?,
         Removal::Withheld((id, source)) => {
             let update = "UPDATE withheld SET note = NULL, headers = ?3, body = x'', checksum = NULL WHERE id = ?1 AND source = ?2";
             connection.prepare_cached(update)?.execute((id, source, Absence::Erased.mark()))?;
@@ -75,7 +82,8 @@ fn blank(connection: &Connection, position: Position, absence: Absence) -> Resul
     /// Up to the secret.
     const KEPT_COLUMNS: usize = 11;
     let keep = |row: &Row| {
-        rows::Cells::verified(row, position).and_then(|_| (0..KEPT_COLUMNS).map(|column| row.get(column)).collect())
+        rows::Cells::verified(row, position)
+            .and_then(|_| (0..KEPT_COLUMNS).map(|column| row.get(column)).collect())
     };
     let mut values: Vec<Value> = connection
         .prepare_cached("DELETE FROM events WHERE position = ?1 RETURNING *")?
@@ -83,8 +91,7 @@ fn blank(connection: &Connection, position: Position, absence: Absence) -> Resul
     values.extend([Value::Null, absence.mark().to_vec().into(), Vec::new().into()]);
     let mut cells = Vec::from_iter(values.iter().map(Into::into));
     rows::seal(&mut cells);
-    rows::insert(connection, &cells)?;
-    connection.prepare_cached("DELETE FROM trace WHERE position = ?1")?.execute([position]).map(drop)
+    rows::insert(connection, &cells)
 }
 
 pub(super) fn expire_trace(
