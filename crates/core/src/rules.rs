@@ -90,6 +90,11 @@ pub trait Ledger {
         id: &str,
     ) -> Result<Option<Receipt>, Self::Error>;
 
+    /// For each event of an append, whether `first_copy` may find anything. A store that can rule many out at once does so.
+    fn may_have_copies(&mut self, _stream: &str, events: &[Content]) -> Result<Vec<bool>, Self::Error> {
+        Ok(vec![true; events.len()])
+    }
+
     /// The stream of the withheld event that this is a copy of.
     async fn count_withheld_copy(&mut self, source: &str, id: &str) -> Result<Option<Arc<str>>, Self::Error>;
 
@@ -234,14 +239,13 @@ fn insert_after<L: Ledger>(
 async fn append<L: Ledger>(ledger: &mut L, appends: Vec<StreamAppend>) -> Result<Done, L::Error> {
     let mut found = Vec::new();
     for StreamAppend { stream, events, .. } in &appends {
-        let mut copies = Vec::new();
-        for content in events {
-            let first = ledger.first_copy(API_SOURCE, stream, &content.id).await?;
-            copies.push(first.map(|first| FirstCopy {
-                seq: first.seq,
-                position: first.position,
-                differs: false,
-            }));
+        let mut copies = vec![None; events.len()];
+        for (index, _) in
+            ledger.may_have_copies(stream, events)?.into_iter().enumerate().filter(|&(_, may)| may)
+        {
+            let first = ledger.first_copy(API_SOURCE, stream, &events[index].id).await?;
+            copies[index] =
+                first.map(|first| FirstCopy { seq: first.seq, position: first.position, differs: false });
         }
         found.push(Found { head: ledger.head(stream).await?, copies });
     }
@@ -253,6 +257,7 @@ async fn append<L: Ledger>(ledger: &mut L, appends: Vec<StreamAppend>) -> Result
     }
     let (source, mut events) = (Arc::<str>::from(API_SOURCE), Vec::new());
     for (StreamAppend { stream, events: contents, .. }, found) in appends.into_iter().zip(found) {
+        events.reserve(contents.len());
         for (seq, content) in (found.head.map_or(0, |head| head.seq) + 1..).zip(contents) {
             let event = ledger.insert(source.clone(), stream.clone(), seq, content, Arrival::default())?;
             events.push(Placed {

@@ -5,46 +5,31 @@ use std::collections::BTreeMap;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use jiff::Timestamp;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::Time;
 use crate::{Event, Position, Seq};
 
-#[derive(Serialize)]
-struct Envelope<'a> {
-    position: Position,
-    stream: &'a str,
-    seq: Seq,
-    source: &'a str,
-    id: &'a str,
-    #[serde(rename = "type")]
-    kind: &'a str,
-    time: Timestamp,
-    schema_version: u32,
-    terminal: bool,
-    snapshot: bool,
+/// Writes `,"name":value` for each. A derived `Serialize` would look for escapes in each name, each time.
+macro_rules! write_members {
+    ($out:expr, $($name:literal: $value:expr),*) => {$(
+        $out.extend_from_slice(concat!(",\"", $name, "\":").as_bytes());
+        serde_json::to_writer(&mut *$out, &$value).expect("a member serialises into memory");
+    )*};
 }
 
 /// Appends the event object to `out`. A JSON body goes in as it was written, so large numbers keep their digits.
 pub fn write_event(event: &Event, out: &mut Vec<u8>) {
     let content = &event.content;
-    let envelope = Envelope {
-        position: event.position,
-        stream: &event.stream,
-        seq: event.seq,
-        source: &event.source,
-        id: &content.id,
-        kind: &content.kind,
-        time: event.time,
-        schema_version: content.schema_version,
-        terminal: content.terminal,
-        snapshot: content.snapshot,
-    };
+    let start = out.len();
     out.reserve(event.weight() + 64);
-    serde_json::to_writer(&mut *out, &envelope).expect("an envelope serialises into memory");
-    // Reopening the object spares an appended event's data, which is known to be JSON, a second parse.
-    out.pop();
+    write_members!(out,
+        "position": event.position, "stream": event.stream, "seq": event.seq, "source": event.source,
+        "id": content.id, "type": content.kind, "time": event.time, "schema_version": content.schema_version,
+        "terminal": content.terminal, "snapshot": content.snapshot
+    );
+    out[start] = b'{';
     let has_attributes = !content.headers.0.is_empty();
     if content.absence().is_some() {
         return out.extend_from_slice(br#","data":null,"erased":true}"#);
@@ -53,9 +38,9 @@ pub fn write_event(event: &Event, out: &mut Vec<u8>) {
         let attributes = BTreeMap::from_iter(
             content.headers.iter().map(|(name, value)| (text(name).trim_start_matches("ce-"), text(value))),
         );
-        out.extend_from_slice(br#","cloudevent":"#);
-        serde_json::to_writer(&mut *out, &attributes).expect("text serialises into memory");
+        write_members!(out, "cloudevent": attributes);
     }
+    // An appended event's data is known to be JSON, and is spared a second parse.
     if (event.is_appended() && !has_attributes) || serde_json::from_slice::<&RawValue>(content.json()).is_ok()
     {
         out.extend_from_slice(br#","data":"#);

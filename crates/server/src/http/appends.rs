@@ -103,7 +103,7 @@ async fn append(
     let (head, body) = request.into_parts();
     let (body, _share) = app.budget.read(body).await?;
     let (decoded, _its_share) = app.budget.decode(&head.headers, &body, usize::MAX)?.unzip();
-    let appends = parse(&head.headers, &decoded.unwrap_or(body))?;
+    let appends = app.budget.parse(&decoded.unwrap_or(body), |body| parse(&head.headers, body)).await?;
     drop(head);
     for StreamAppend { stream, .. } in &appends {
         grant.must_append(stream)?;

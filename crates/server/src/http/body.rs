@@ -3,6 +3,7 @@
 use std::{
     io::Read,
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    thread,
     time::Duration,
 };
 
@@ -13,7 +14,10 @@ use axum::{
 use bytes::Bytes;
 use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
 use http_body_util::BodyExt;
-use tokio::time::{Instant, timeout_at};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, timeout_at},
+};
 
 use super::Problem;
 
@@ -26,10 +30,17 @@ const SMALL_BODY_BYTES: usize = 64 << 10;
 const SMALL_POOL_BYTES: usize = 64 << 20;
 const LARGE_POOL_BYTES: usize = 128 << 20;
 
-#[derive(Default)]
 pub(crate) struct Budget {
     small: AtomicUsize,
     large: AtomicUsize,
+    parsers: Semaphore,
+}
+
+impl Default for Budget {
+    fn default() -> Self {
+        let cores = thread::available_parallelism().map_or(1, usize::from);
+        Self { small: 0.into(), large: 0.into(), parsers: Semaphore::new((cores - 1).max(1)) }
+    }
 }
 
 /// A body's part of the budget. Keep it for as long as the body is held.
@@ -113,6 +124,12 @@ impl Budget {
         Ok(Some((bytes.into_boxed_slice().into(), share)))
     }
 
+    /// Large bodies take turns, so that a core is left for small requests and for the store's writer, on which all wait.
+    pub(super) async fn parse<T>(&self, body: &[u8], parse: impl FnOnce(&[u8]) -> T) -> T {
+        let _turn = if body.len() > SMALL_BODY_BYTES { self.parsers.acquire().await.ok() } else { None };
+        parse(body)
+    }
+
     fn pool(&self, body_bytes: usize) -> (&AtomicUsize, usize) {
         if body_bytes <= SMALL_BODY_BYTES {
             (&self.small, SMALL_POOL_BYTES)
@@ -170,7 +187,7 @@ fn broken() -> Problem {
 #[cfg(test)]
 mod tests {
     use axum::response::IntoResponse;
-    use futures_util::{StreamExt, stream};
+    use futures_util::{FutureExt, StreamExt, stream};
 
     use super::*;
 
@@ -202,6 +219,18 @@ mod tests {
         assert_eq!(status(&budget, paced(1 << 20, 25, Duration::ZERO)).await, StatusCode::OK);
         assert_eq!(status(&budget, paced(1 << 20, 26, Duration::ZERO)).await, StatusCode::PAYLOAD_TOO_LARGE);
         assert_eq!((budget.small.load(Relaxed), budget.large.load(Relaxed)), (0, 0));
+    }
+
+    #[tokio::test]
+    async fn only_large_bodies_wait_for_their_turn_to_be_parsed() {
+        let (budget, large) =
+            (Budget { parsers: Semaphore::new(0), ..Budget::default() }, [0; SMALL_BODY_BYTES + 1]);
+        assert_eq!(budget.parse(b"small", <[u8]>::len).now_or_never(), Some(5));
+        assert_eq!(budget.parse(&large, <[u8]>::len).now_or_never(), None);
+        budget.parsers.add_permits(1);
+        for _ in 0..2 {
+            assert_eq!(budget.parse(&large, <[u8]>::len).await, large.len());
+        }
     }
 
     #[tokio::test]

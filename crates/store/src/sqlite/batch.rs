@@ -5,13 +5,17 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use futures_util::FutureExt;
 use jiff::Timestamp;
-use onceward_core::{Content, Event, Outcome, Position, Receipt, Seq, StreamHead, Webhook, trace::Arrival};
+use onceward_core::{
+    API_SOURCE, Content, Event, Outcome, Position, Receipt, Seq, StreamHead, Webhook, trace::Arrival,
+};
 use rusqlite::Result;
 
 use super::{events::Log, rows, search, trace, withheld};
 use onceward_core::rules::{self, Done, Ledger, Taken, Work};
 
 const MAX_REMEMBERED_HEADS: usize = 16_384;
+/// Past this, the fsync is a small part of a commit, and it is better to let its callers go on.
+const FULL_BYTES: usize = 2 << 20;
 
 /// What the writer remembers to spare itself lookups. It can be dropped at any time.
 #[derive(Default)]
@@ -29,11 +33,16 @@ pub(super) struct Batch<'a> {
     /// Their rows are inserted together at the end, which is much cheaper than one by one.
     events: Vec<Arc<Event>>,
     arrivals: Vec<Arrival>,
+    bytes: usize,
 }
 
 impl<'a> Batch<'a> {
     pub fn new(log: Log<'a>, memory: &'a mut Memory) -> Self {
-        Self { log, memory, time: crate::now(), events: Vec::new(), arrivals: Vec::new() }
+        Self { log, memory, time: crate::now(), events: Vec::new(), arrivals: Vec::new(), bytes: 0 }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.bytes >= FULL_BYTES
     }
 
     /// Gives the new events.
@@ -62,6 +71,11 @@ impl Ledger for Batch<'_> {
     async fn first_copy(&mut self, source: &str, stream: &str, id: &str) -> Result<Option<Receipt>> {
         let first = self.whole_log().first_copy(source, stream, id)?;
         Ok(first.map(|first| Receipt::of(&first, Outcome::Duplicate)))
+    }
+
+    fn may_have_copies(&mut self, stream: &str, events: &[Content]) -> Result<Vec<bool>> {
+        let ids = events.iter().map(|event| event.id.as_str());
+        self.log.index.may_know(self.log.connection, API_SOURCE, stream, ids)
     }
 
     async fn count_withheld_copy(&mut self, source: &str, id: &str) -> Result<Option<Arc<str>>> {
@@ -102,6 +116,7 @@ impl Ledger for Batch<'_> {
         let event = Arc::new(Event { position, source, stream, seq, time: self.time, content });
         self.memory.heads.insert(event.stream.clone(), StreamHead::at(&event));
         self.log.index.add(&event);
+        self.bytes += event.weight();
         self.events.push(event.clone());
         self.arrivals.push(arrival);
         Ok(event)

@@ -130,7 +130,7 @@ fn prepare(connection: &mut Connection, version: usize) -> rusqlite::Result<()> 
     connection.pragma_update(None, "page_size", PAGE_BYTES)?;
     connection.execute_batch(
         "PRAGMA journal_mode = WAL;
-         PRAGMA cache_size = -16384;
+         PRAGMA cache_size = -4096;
          PRAGMA wal_autocheckpoint = 0;
          PRAGMA journal_size_limit = 134217728;",
     )?;

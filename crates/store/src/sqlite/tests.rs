@@ -2,7 +2,11 @@
 
 use std::{fs, sync::Arc};
 
-use onceward_core::{Outcome, rules::Work};
+use onceward_core::{
+    Content, Outcome,
+    append::{Reason, StreamAppend},
+    rules::Work,
+};
 use rusqlite::Connection;
 use tempfile::TempDir;
 
@@ -78,10 +82,31 @@ async fn the_index_finds_everything_across_merges_and_restarts_and_keeps_no_wast
 }
 
 #[tokio::test]
+async fn one_stored_id_is_found_among_the_new_ones_of_a_batch_wherever_the_index_has_it() {
+    let folder = Folder::new(Tuning { key_mask: !0, ..STRAINED });
+    let mut store = suite::Backend::open(&folder).await;
+    let append = async |store: &Arc<dyn Store>, ids: &[String]| {
+        let events = ids.iter().map(|id| Content::new(id, "t", "null")).collect();
+        store.append(vec![StreamAppend { stream: "a".into(), expected_seq: None, events }]).await.unwrap()
+    };
+    let ids = Vec::from_iter((0..202).map(|id| id.to_string()));
+    for batch in ids.chunks(4) {
+        append(&store, batch).await.unwrap();
+    }
+    for _ in 0..2 {
+        for id in &ids {
+            let refusal = append(&store, &["new".into(), id.clone(), "newer".into()]).await.unwrap_err();
+            assert_eq!(refusal.reason, Reason::PartialOverlap { id: id.clone() });
+        }
+        store = suite::Backend::reopen(&folder, store).await;
+    }
+}
+
+#[tokio::test]
 async fn a_second_server_is_kept_off_the_file() {
     let folder = Folder::new(TUNING);
     let first = Sqlite::open(&folder.path()).unwrap();
-    assert!(matches!(folder.refusal(), OpenError::InUse(_)));
+    std::assert_matches!(folder.refusal(), OpenError::InUse(_));
     #[cfg(unix)]
     {
         let link = folder.0.path().join("link.db");
@@ -98,7 +123,7 @@ async fn a_newer_format_is_refused_and_left_as_it_is() {
     Sqlite::open(&folder.path()).unwrap().close().await;
     Connection::open(folder.path()).unwrap().pragma_update(None, "user_version", 999).unwrap();
     let before = fs::read(folder.path()).unwrap();
-    assert!(matches!(folder.refusal(), OpenError::Newer { found: 999, .. }));
+    std::assert_matches!(folder.refusal(), OpenError::Newer { found: 999, .. });
     assert_eq!(fs::read(folder.path()).unwrap(), before);
 }
 
@@ -109,7 +134,7 @@ fn somebody_elses_file_is_refused_and_left_as_it_is() {
     fs::write(text.path(), "listen = 1\n".repeat(100)).unwrap();
     for folder in [database, text] {
         let before = fs::read(folder.path()).unwrap();
-        assert!(matches!(folder.refusal(), OpenError::Foreign(_)));
+        std::assert_matches!(folder.refusal(), OpenError::Foreign(_));
         assert_eq!(fs::read(folder.path()).unwrap(), before);
     }
 }

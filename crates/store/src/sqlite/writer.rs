@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    iter, mem,
+    mem,
     sync::{Arc, mpsc::Receiver},
 };
 
@@ -127,7 +127,10 @@ impl Writer {
         let log = Log::new(&self.connection, &self.upkeep.index, self.shared.feed.head());
         let mut batch = Batch::new(log, &mut self.memory);
         jobs[0].run(&mut batch)?;
-        for mut job in iter::from_fn(|| waiting.try_recv().ok()).take(MAX_BATCH_JOBS) {
+        while jobs.len() <= MAX_BATCH_JOBS
+            && !batch.is_full()
+            && let Ok(mut job) = waiting.try_recv()
+        {
             let ran = job.run(&mut batch);
             jobs.push(job);
             ran?;

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashMapExt};
 use onceward_core::{Position, Seq};
 use smallvec::SmallVec;
 
@@ -20,6 +20,15 @@ pub(super) struct Fresh {
 }
 
 impl Fresh {
+    /// Empty, with room for as many keys as this has.
+    pub fn successor(&self) -> Self {
+        Self { by_key: HashMap::with_capacity(self.by_key.len()), ..Self::default() }
+    }
+
+    pub fn holds_each(&self, keys: &[u64]) -> Vec<bool> {
+        keys.iter().map(|key| self.by_key.contains_key(key)).collect()
+    }
+
     pub fn add(&mut self, Entry { key, seq, position }: Entry) {
         let places = self.by_key.entry(key).or_default();
         match places.last() {

@@ -67,6 +67,24 @@ impl Index {
         self.positions(connection, Entry::range(self.identity_key(source, stream, id), 0..=0))
     }
 
+    /// For each id, whether `by_identity` may find anything. This is much quicker than asking that about each.
+    pub fn may_know<'a>(
+        &self,
+        connection: &Connection,
+        source: &str,
+        stream: &str,
+        ids: impl Iterator<Item = &'a str>,
+    ) -> Result<Vec<bool>> {
+        let keys = Vec::from_iter(ids.map(|id| self.identity_key(source, stream, id)));
+        let mut answers = self.fresh.read().holds_each(&keys);
+        for run in &self.runs {
+            for (answer, &key) in answers.iter_mut().zip(&keys) {
+                *answer |= run.may_hold(connection, key)?;
+            }
+        }
+        Ok(answers)
+    }
+
     /// In order of seq.
     pub fn by_stream(
         &self,

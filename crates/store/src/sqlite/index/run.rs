@@ -16,8 +16,8 @@ use super::{
 };
 use crate::sqlite::Tuning;
 
-/// One new key in a hundred then passes a filter.
-const FILTER_BITS_A_KEY: usize = 12;
+/// One new key in a hundred then passes a filter, and fewer where entries share keys.
+const FILTER_BITS_AN_ENTRY: usize = 12;
 /// About 64 MB, and enough for 20 to 40 million events. Further sections are read each time.
 const MAX_KEPT_SECTIONS: usize = 8192;
 
@@ -52,9 +52,8 @@ impl Run {
 
     pub fn add_section(&mut self, connection: &Connection, entries: &[Entry], tuning: Tuning) -> Result<()> {
         let (id, leaves) = (self.section_id(self.firsts.len()), entries.chunks(tuning.leaf_entries));
-        let keys = entries.chunk_by(|one, next| one.key == next.key).map(|same| same[0].key);
-        let mut filter = vec![0; (keys.clone().count() * FILTER_BITS_A_KEY).div_ceil(64)];
-        for key in keys {
+        let mut filter = vec![0; (entries.len() * FILTER_BITS_AN_ENTRY).div_ceil(64)];
+        for &Entry { key, .. } in entries {
             let (word, bits) = place_in_filter(key, filter.len());
             filter[word] |= bits;
         }
@@ -89,6 +88,16 @@ impl Run {
         Ok(entries)
     }
 
+    /// Wrong only by saying yes. It has no branch that is hard to predict, so the processor works on several keys at once.
+    #[inline]
+    pub fn may_hold(&self, connection: &Connection, key: u64) -> Result<bool> {
+        // A key that fills several sections is in the last one's filter too.
+        match self.firsts.partition_point(|first| first.key <= key).checked_sub(1) {
+            Some(index) => self.with_section(connection, index, |section| section.may_hold(key)),
+            None => Ok(false),
+        }
+    }
+
     /// Backwards, until `visit` gives something.
     pub fn search<T>(
         &self,
@@ -96,29 +105,35 @@ impl Run {
         range: &RangeInclusive<Entry>,
         visit: &mut impl FnMut(Entry) -> Result<Option<T>>,
     ) -> Result<Option<T>> {
+        if range.start().key == range.end().key && !self.may_hold(connection, range.start().key)? {
+            return Ok(None);
+        }
         first_found(overlapping(&self.firsts, range).rev(), |index| {
-            first_found(self.leaves(connection, index, range)?.rev(), |leaf| {
+            let leaves =
+                self.with_section(connection, index, |section| overlapping(&section.firsts, range))?;
+            first_found(leaves.rev(), |leaf| {
                 let entries = to_entries(&pages::read(connection, self.section_id(index).leaf(leaf))?);
                 first_found(entries.into_iter().rev().filter(|entry| range.contains(entry)), &mut *visit)
             })
         })
     }
 
-    fn leaves(
+    #[inline]
+    fn with_section<T>(
         &self,
         connection: &Connection,
         index: usize,
-        range: &RangeInclusive<Entry>,
-    ) -> Result<Range<usize>> {
+        look: impl FnOnce(&Section) -> T,
+    ) -> Result<T> {
         if let Some((section, _)) = self.kept[index].get() {
-            return Ok(section.leaves(range));
+            return Ok(look(section));
         }
         let section = Section::read(connection, self.section_id(index))?;
-        let leaves = section.leaves(range);
+        let seen = look(&section);
         if Arc::strong_count(&self.all_kept) <= MAX_KEPT_SECTIONS {
             _ = self.kept[index].set((section, self.all_kept.clone()));
         }
-        Ok(leaves)
+        Ok(seen)
     }
 
     fn section_id(&self, index: usize) -> PageId {
@@ -133,13 +148,9 @@ impl Section {
         Ok(Self { firsts: to_entries(firsts), filter: filter.to_vec() })
     }
 
-    /// Those that may hold some of `range`.
-    fn leaves(&self, range: &RangeInclusive<Entry>) -> Range<usize> {
-        let (word, bits) = place_in_filter(range.start().key, self.filter.len());
-        if range.start().key == range.end().key && self.filter[word] & bits != bits {
-            return 0..0;
-        }
-        overlapping(&self.firsts, range)
+    fn may_hold(&self, key: u64) -> bool {
+        let (word, bits) = place_in_filter(key, self.filter.len());
+        self.filter[word] & bits == bits
     }
 }
 

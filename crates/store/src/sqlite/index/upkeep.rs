@@ -145,7 +145,8 @@ impl Upkeep {
             run.add_section(connection, section, self.tuning)?;
         }
         run.finish(connection)?;
-        let mut index = Index { fresh: Arc::default(), ..Index::clone(&self.index) };
+        let fresh = Arc::new(RwLock::new(self.index.fresh.read().successor()));
+        let mut index = Index { fresh, ..Index::clone(&self.index) };
         index.runs.push(Arc::new(run));
         self.switch(transaction, index, head)
     }
