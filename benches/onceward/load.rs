@@ -15,7 +15,7 @@ use tokio::{
 };
 
 pub const CONNECTIONS: usize = 64;
-pub const PATIENCE: Duration = Duration::from_secs(900);
+pub const PATIENCE: Duration = Duration::from_mins(15);
 
 pub struct Request {
     own: Box<[u8]>,

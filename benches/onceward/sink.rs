@@ -48,7 +48,7 @@ impl Sink {
 
     pub async fn received(&mut self, count: usize) {
         let all = self.received.wait_for(|&received| received >= count);
-        timeout(Duration::from_secs(600), all).await.expect("deliveries stalled").unwrap();
+        timeout(Duration::from_mins(10), all).await.expect("deliveries stalled").unwrap();
     }
 }
 

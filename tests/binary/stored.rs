@@ -43,10 +43,7 @@ async fn a_restore_refuses_old_cursors_and_outside_tables_and_pauses_destination
     assert!(gateway.stuck("projection").await["cause"].to_string().contains("another history"));
     assert_eq!(gateway.order("e1", "o1", "paid").await["outcome"], "duplicate");
 
-    let kept = printed
-        .out
-        .lines()
-        .find_map(|line| line.strip_prefix("The store from before is in ")?.strip_suffix('.'));
+    let kept = printed.out.lines().find_map(|line| line.strip_circumfix("The store from before is in ", '.'));
     let before = Gateway::start(&format!("store = '{}'", kept.unwrap())).await;
     assert_eq!(before.whole_log().await.len(), 3);
 }

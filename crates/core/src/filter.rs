@@ -27,7 +27,7 @@ impl Pattern {
     pub fn matches(&self, text: &str) -> bool {
         let Some((prefix, rest)) = self.0.split_once('*') else { return self.0 == text };
         let (middle, suffix) = rest.rsplit_once('*').unwrap_or(("", rest));
-        let between = text.strip_prefix(prefix).and_then(|text| text.strip_suffix(suffix));
+        let between = text.strip_circumfix(prefix, suffix);
         between
             .and_then(|text| middle.split('*').try_fold(text, |text, part| Some(text.split_once(part)?.1)))
             .is_some()

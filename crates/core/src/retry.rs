@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 /// The longest `Retry-After` that is honoured, so that one bad header cannot shelve a stream for good.
-pub(crate) const MAX_RETRY_AFTER: Duration = Duration::from_secs(24 * 3600);
+pub(crate) const MAX_RETRY_AFTER: Duration = Duration::from_hours(24);
 
 /// The waits between attempts. An event gets one attempt more than there are waits.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -19,7 +19,7 @@ use crate::upload::Upload;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 const IDLE_TIMEOUTS: u32 = 10;
 const DEFAULT_CONCURRENCY: usize = 256;
-const DEFAULT_MAX_AGE: Duration = Duration::from_secs(3600);
+const DEFAULT_MAX_AGE: Duration = Duration::from_hours(1);
 const MAX_STATIC_BYTES: u64 = 25 << 20;
 
 #[derive(Deserialize)]

@@ -41,8 +41,7 @@ impl Pointers {
     /// Each slot's string or number, the number with its digits as written. `None` when `json` is not JSON.
     pub fn find(&self, json: &[u8]) -> Option<Vec<Option<String>>> {
         let mut found = vec![None; self.slots];
-        let mut parser =
-            serde_json::Deserializer::from_slice(json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json));
+        let mut parser = serde_json::Deserializer::from_slice(json.trim_prefix("\u{feff}".as_bytes()));
         Walk { node: &self.root, found: &mut found }.deserialize(&mut parser).ok()?;
         parser.end().ok().map(|()| found)
     }

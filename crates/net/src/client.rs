@@ -38,7 +38,7 @@ pub fn build<B: Body<Data: Send> + Send>(secure: bool) -> Result<Client<B>, Stri
     tcp.set_nodelay(true);
     // A request that was given up halfway keeps its connection for as long as the peer reads nothing.
     #[cfg(target_os = "linux")]
-    tcp.set_tcp_user_timeout(Some(Duration::from_secs(120)));
+    tcp.set_tcp_user_timeout(Some(Duration::from_mins(2)));
     let connector = HttpsConnectorBuilder::new()
         .with_tls_config(trust)
         .https_or_http()

@@ -39,7 +39,7 @@ pub(crate) struct Table {
 }
 
 fn unless(is_so: bool, cause: String) -> Result<(), Trouble> {
-    is_so.then_some(()).ok_or(Trouble::new(cause))
+    is_so.ok_or(Trouble::new(cause))
 }
 
 impl Table {

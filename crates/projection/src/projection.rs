@@ -179,7 +179,8 @@ impl Projection {
 
     /// The events that its versions are stopped at.
     pub fn failed_events(&self) -> Vec<FailedEvent> {
-        let mut events = Vec::from_iter(self.troubles().into_iter().filter_map(|trouble| trouble.event));
+        let mut events =
+            Vec::from_iter(self.troubles().into_iter().filter_map(|trouble| Some(*trouble.event?)));
         events.dedup();
         events
     }

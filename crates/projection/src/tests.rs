@@ -44,7 +44,7 @@ async fn keeps_the_contract(database: impl Database) {
         tokio::join!(one.apply(0, &second, &events[..2]), other.apply(0, &second, &events[..2])),
         (Ok(2), Ok(2))
     );
-    assert!(matches!(one.apply(2, &third, &events[2..]).await, Err(Fault::Sql(_))));
+    std::assert_matches!(one.apply(2, &third, &events[2..]).await, Err(Fault::Sql(_)));
     database.activate(1).await.unwrap();
     let ask = async |sql, rows| {
         other

@@ -165,12 +165,14 @@ pub async fn checkpoint_at(projection: &Projection, position: Position) -> Resul
 
 pub fn trouble(fault: &Fault, event: Option<&Arc<Event>>) -> ProjectionTrouble {
     let is_failure = !matches!(fault, Fault::Unavailable(_) | Fault::Superseded);
-    let event = event.filter(|_| is_failure).map(|event| FailedEvent {
-        position: event.position,
-        stream: event.stream.clone(),
-        seq: event.seq,
-        id: event.content.id.clone(),
-        kind: event.content.kind.clone(),
+    let event = event.filter(|_| is_failure).map(|event| {
+        Box::new(FailedEvent {
+            position: event.position,
+            stream: event.stream.clone(),
+            seq: event.seq,
+            id: event.content.id.clone(),
+            kind: event.content.kind.clone(),
+        })
     });
     // An error may quote a whole value.
     ProjectionTrouble {

@@ -24,7 +24,7 @@ fn only_a_genuine_request_gives_an_id_and_an_unsigned_header_cannot_change_it() 
         Keys::new(scheme, [SECRET]).unwrap().sign(&message, &mut headers);
         headers.entry("webhook-id").or_insert("forged".parse().unwrap());
         assert_eq!(inbox.verify(&headers, body).unwrap().id, "one");
-        assert!(matches!(inbox.verify(&headers, br#"{"id":"two"}"#), Err(Refusal::Invalid(_))));
+        std::assert_matches!(inbox.verify(&headers, br#"{"id":"two"}"#), Err(Refusal::Invalid(_)));
     }
 }
 

@@ -19,7 +19,7 @@ use crate::{app::App, token};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const RETRY_SECONDS: [u64; 6] = [1, 2, 10, 30, 60, 120];
-const DEFAULT_WAITING: Duration = Duration::from_secs(15 * 60);
+const DEFAULT_WAITING: Duration = Duration::from_mins(15);
 const DEFAULT_FREE_MEGABYTES: u64 = 1024;
 
 #[derive(Deserialize)]

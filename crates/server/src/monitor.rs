@@ -24,7 +24,7 @@ use crate::{
 
 const BREAKER_INTERVAL: Duration = Duration::from_millis(200);
 const MAX_CHECK_INTERVAL: Duration = Duration::from_secs(10);
-const REMINDER: Duration = Duration::from_secs(4 * 3600);
+const REMINDER: Duration = Duration::from_hours(4);
 const QUEUED_ALERTS: usize = 256;
 
 struct Monitor {

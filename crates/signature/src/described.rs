@@ -113,7 +113,7 @@ impl Description {
                 "`prefix`, `separator` and `timestamp` must be plain ASCII",
             ),
         ] {
-            is_so.then_some(()).ok_or(mend)?;
+            is_so.ok_or(mend)?;
         }
         let id_headers = self.id_header.as_ref().map(|name| header("id_header", name)).transpose()?;
         let id = id_headers.map_or(GUESSED.id, |names| vec![keep(&format!("header:{}", names[0]))].leak());

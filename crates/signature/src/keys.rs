@@ -170,7 +170,7 @@ impl Key {
                 .map(Self::ed25519)
                 .ok_or("a whsk_ key has 32 or 64 bytes")
         } else {
-            Self::shared(&decode(secret.strip_prefix("whsec_").unwrap_or(secret))?)
+            Self::shared(&decode(secret.trim_prefix("whsec_"))?)
         }
     }
 

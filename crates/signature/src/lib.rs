@@ -10,7 +10,7 @@
 //! let (body, now) = (br#"{"id":"evt_1"}"#, 1_800_000_000);
 //! let mut headers = http::HeaderMap::new();
 //! keys.sign(&Message { id: "evt_1", kind: "", timestamp: now, body }, &mut headers);
-//! assert_eq!(keys.verify(&headers, body, now, Duration::from_secs(300)), Ok(0));
+//! assert_eq!(keys.verify(&headers, body, now, Duration::from_mins(5)), Ok(0));
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 

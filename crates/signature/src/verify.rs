@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// How far a signed time may be from ours, either way.
-pub const DEFAULT_TOLERANCE: Duration = Duration::from_secs(300);
+pub const DEFAULT_TOLERANCE: Duration = Duration::from_mins(5);
 
 /// More signatures than any rotation needs. Each Ed25519 check hashes the body again, so a forger must not choose how many.
 const MAX_SIGNATURES: usize = 8;

@@ -55,7 +55,7 @@ async fn each_bug_of_the_catalogue_is_caught_for_its_own_reason_and_no_other() {
         let is_right = ran.printed.status == 1
             && ran.each("findings", "kind") == [kind]
             && ran.list("findings").iter().any(is_the_bug);
-        is_right.then_some(()).ok_or(format!("{style}, seed {seed}:\n{}", ran.printed.out))
+        is_right.ok_or(format!("{style}, seed {seed}:\n{}", ran.printed.out))
     })
     .await;
 }
@@ -78,7 +78,7 @@ async fn right_consumers_of_every_style_pass_with_everything_tested() {
             let is_right = ran.printed.status == 0
                 && ran.each("untested", "scenario") == ["expiry"]
                 && is_only_warned_of(&ran, warning);
-            is_right.then_some(()).ok_or(format!("{style}, seed {seed}:\n{}", ran.printed.out))
+            is_right.ok_or(format!("{style}, seed {seed}:\n{}", ran.printed.out))
         },
     )
     .await;

@@ -126,8 +126,8 @@ fn check_head(append: &StreamAppend, head: Option<&StreamHead>) -> Result<(), Re
     {
         return Err(Reason::WrongSeq { expected });
     }
-    match append.events.windows(2).find(|pair| pair[0].terminal) {
-        Some(pair) => Err(Reason::AfterTerminal { id: pair[1].id.clone() }),
+    match append.events.array_windows().find(|[event, _]| event.terminal) {
+        Some([_, next]) => Err(Reason::AfterTerminal { id: next.id.clone() }),
         None => Ok(()),
     }
 }

@@ -104,7 +104,7 @@ pub fn parse_multi(body: &[u8]) -> Result<Vec<StreamAppend>, InvalidAppend> {
 }
 
 pub(crate) fn without_byte_order_mark(body: &[u8]) -> &[u8] {
-    body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)
+    body.trim_prefix("\u{feff}".as_bytes())
 }
 
 fn finish(parts: Vec<Part>) -> Result<Vec<StreamAppend>, InvalidAppend> {

@@ -45,7 +45,7 @@ fn half_open_lets_exactly_one_caller_in() {
     let mut breaker = tripped();
     assert_eq!(breaker.admit(at(9)).unwrap_err().until, Some(at(10)));
     let admitted: Vec<_> = (0..32).filter_map(|_| breaker.admit(at(10)).ok()).collect();
-    assert!(matches!(&admitted[..], [only] if only.is_probe()));
+    std::assert_matches!(&admitted[..], [only] if only.is_probe());
 }
 
 #[test]

@@ -41,7 +41,7 @@ pub struct ProjectionTrouble {
     #[schemars(with = "Time")]
     pub since: Timestamp,
     pub cause: String,
-    pub event: Option<FailedEvent>,
+    pub event: Option<Box<FailedEvent>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -22,7 +22,7 @@ impl Session {
         let mut recipients = String::new();
         let mut reply = "220 onceward lab";
         loop {
-            let line = String::from_utf8_lossy(&self.ask(reply).await?).into_owned();
+            let line = String::from_utf8_lossy_owned(self.ask(reply).await?);
             let upper = line.to_uppercase();
             reply = match upper.split_whitespace().collect::<Vec<_>>()[..] {
                 ["EHLO", ..] => "250-onceward lab\r\n250-8BITMIME\r\n250-SMTPUTF8\r\n250 AUTH PLAIN LOGIN",
@@ -56,7 +56,7 @@ impl Session {
     async fn take_message(&mut self, recipients: &str, mailbox: &Mailbox) -> io::Result<&'static str> {
         let (mut raw, mut line) = (Vec::new(), self.ask("354 go on").await?);
         while line.trim_ascii_end() != b"." {
-            raw.extend(line.strip_prefix(b".").unwrap_or(&line));
+            raw.extend(line.trim_prefix(b"."));
             if raw.len() > MAX_BODY_BYTES {
                 return Err(io::ErrorKind::FileTooLarge.into());
             }
@@ -93,15 +93,19 @@ impl Session {
 fn decode(recipients: &str, raw: &[u8]) -> Message {
     let mail = MessageParser::default().parse(raw).unwrap_or_default();
     let parts = mail.parts().filter(|part| !part.is_multipart());
-    let parts = parts.map(|part| part.text().map_or_else(|| String::from_utf8_lossy_owned(part.decoded().into_owned()), Into::into));
+    let parts = parts.map(|part| {
+        part.text().map_or_else(|| String::from_utf8_lossy_owned(part.decoded().into_owned()), Into::into)
+    });
     let content = parts.fold(format!("{recipients}{}", mail.subject().unwrap_or_default()), |text, part| {
         text + "\n" + &part
     });
     let names = mail.to().into_iter().flat_map(|to| to.mailboxes()).filter_map(|address| address.name());
     let text =
         names.fold(format!("{content}\n{}", String::from_utf8_lossy(raw)), |text, name| text + "\n" + name);
-    let given = ["Idempotency-Key", "Resend-Idempotency-Key"].iter().find_map(|&name| mail.headers().get(name));
-    let key = given.map(|header| String::from_utf8_lossy(header.raw_value())).or(mail.message_id().map(Into::into));
+    let given =
+        ["Idempotency-Key", "Resend-Idempotency-Key"].iter().find_map(|&name| mail.headers().get(name));
+    let key =
+        given.map(|header| String::from_utf8_lossy(header.raw_value())).or(mail.message_id().map(Into::into));
     Message { text, content, idempotency_key: key.map(|key| key.trim().to_owned()) }
 }
 

@@ -95,14 +95,14 @@ impl Run<'_> {
     fn check_requests(&self) -> Result<(), Inconclusive> {
         let cast = &self.bench.lab.story.cast;
         let records: Vec<_> = self.trials.iter().flat_map(|trial| trial.records.borrow().clone()).collect();
-        for request in cast.events..cast.names.len() {
+        for (request, name) in cast.names.iter().enumerate().skip(cast.events) {
             let mut tries = records.iter().filter(|record| record.part == Some(request));
             if let Some(last) = tries
                 .clone()
                 .next_back()
                 .filter(|_| tries.all(|it| it.status.is_none_or(|status| status >= 400)))
             {
-                let (name, outcome) = (&cast.names[request], last.outcome());
+                let outcome = last.outcome();
                 return Err(Inconclusive(format!(
                     "the request {name:?} never succeeded: {outcome}; check its `http`, `method` and `headers`"
                 )));

@@ -117,7 +117,7 @@ impl Grant {
     }
 
     fn check(&self, is_allowed: bool, what: impl FnOnce() -> String, mend: &str) -> Result<(), Problem> {
-        is_allowed.then_some(()).ok_or_else(|| {
+        is_allowed.ok_or_else(|| {
             let who = if self.ticket.is_some() {
                 "this ticket".into()
             } else {

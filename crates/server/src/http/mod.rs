@@ -96,7 +96,7 @@ fn cors(app: Arc<App>) -> CorsLayer {
             HeaderName::from_static("last-event-id"),
         ])
         .expose_headers([header::RETRY_AFTER])
-        .max_age(Duration::from_secs(600))
+        .max_age(Duration::from_mins(10))
 }
 
 /// On loopback too, because people put a tunnel in front of this port.

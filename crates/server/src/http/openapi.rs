@@ -91,7 +91,7 @@ impl Route {
     }
 
     fn operation(&self, generator: &mut SchemaGenerator) -> Value {
-        let in_path = self.path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
+        let in_path = self.path.split('/').filter_map(|part| part.strip_circumfix('{', '}'));
         let in_path = in_path.map(|name| json!({"name": name.trim_start_matches('*'), "in": "path", "required": true, "schema": {"type": "string"}}));
         let query = self.query.map(|query| query(generator).to_value()).unwrap_or_default();
         let in_query = query["properties"].as_object().into_iter().flatten().map(|(name, schema)| {

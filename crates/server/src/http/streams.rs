@@ -21,8 +21,8 @@ use super::{
 };
 use crate::access::Grant;
 
-const DEFAULT_TTL: Duration = Duration::from_secs(3600);
-const MAX_TTL: Duration = Duration::from_secs(7 * 86_400);
+const DEFAULT_TTL: Duration = Duration::from_hours(1);
+const MAX_TTL: Duration = Duration::from_hours(168);
 /// It travels in URLs, which proxies cut at about 8 KiB.
 const MAX_TICKET_BYTES: usize = 6000;
 

@@ -68,7 +68,7 @@ pub(crate) async fn run(app: &App) {
         }
         if looks_back {
             // One old dead letter makes that a walk through the whole log.
-            look_back_at = Instant::now() + (began.elapsed() * 20).min(Duration::from_secs(3600));
+            look_back_at = Instant::now() + (began.elapsed() * 20).min(Duration::from_hours(1));
         }
     }
 }

@@ -88,7 +88,6 @@ pub(super) fn is_sealed(cells: &[ValueRef]) -> bool {
 pub(super) fn verify(row: &Row, first: usize, table: &str) -> Result<()> {
     let cells = (first..row.as_ref().column_count()).map(|column| row.get_ref(column));
     is_sealed(&cells.collect::<Result<SmallVec<_, 16>>>()?)
-        .then_some(())
         .ok_or_else(|| damage(format!("a row of the table {table} does not match its checksum")))
 }
 

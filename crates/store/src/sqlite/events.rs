@@ -126,7 +126,10 @@ impl<'a> Log<'a> {
         let mut page = PageBuilder::new(after, limit);
         self.scan((after.min(self.head) + 1, self.head), &mut page, |cells, page| {
             let heading = cells.heading()?;
-            page.step(heading.position, filter.passes_heading(heading).then(|| cells.event(heading)).transpose()?);
+            page.step(
+                heading.position,
+                filter.passes_heading(heading).then(|| cells.event(heading)).transpose()?,
+            );
             Ok(())
         })?;
         Ok(page.finish_at(self.head))

@@ -107,7 +107,10 @@ impl<'a> Cells<'a> {
         Ok(cells)
     }
 
-    pub fn event(&self, Heading { position, source, stream, seq, kind, time }: Heading) -> Result<Arc<Event>> {
+    pub fn event(
+        &self,
+        Heading { position, source, stream, seq, kind, time }: Heading,
+    ) -> Result<Arc<Event>> {
         let content = Content {
             id: self.get(4)?,
             kind: kind.into(),

@@ -68,7 +68,7 @@ pub async fn what_can_have_no_place_is_set_aside_and_can_be_released(backend: im
     {
         assert_eq!(store.ingest(webhook).await.unwrap().outcome, outcome);
     }
-    assert!(matches!(reasons(&*store).await[..], [(4, Reason::SetAside(_))]));
+    std::assert_matches!(reasons(&*store).await[..], [(4, Reason::SetAside(_))]);
     assert_eq!(store.release("shop:a".into(), Release::DeliverAside).await, Ok(4));
     assert_eq!(ids(&*store, "shop:a").await, ["first", "end"]);
     assert_eq!(ids(&*store, "shop:a~aside").await, ["unnumbered", "rival", "beyond", "late"]);
