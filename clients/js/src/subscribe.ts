@@ -22,20 +22,23 @@ export async function* subscribe<Data>(
       );
       if (response.status === 204 || !response.body) return;
       onStatus?.("live");
+      let furthest = 0;
       for await (const lines of batches(response.body, attempt)) {
         for (const line of lines) {
           if (line.startsWith(":")) failures = 0;
           if (line.startsWith("id:")) epoch ??= line.slice(3, line.lastIndexOf(":")).trim();
           if (!line.startsWith("data:")) continue;
-          for (const event of sequencer.offer({ ...JSON.parse(line.slice(5)), epoch })) {
+          const arrived: StreamEvent<Data> = { ...JSON.parse(line.slice(5)), epoch };
+          furthest = Math.max(furthest, arrived.seq);
+          for (const event of sequencer.offer(arrived)) {
             if (signal?.aborted) return;
             failures = 0;
             yield event;
           }
         }
         if (sequencer.closed) return;
-        // Connecting again is how a replay is asked for.
-        if (sequencer.missing) break;
+        // Connecting again is how a replay is asked for. A gap from an earlier connection may yet be filled by this one.
+        if (sequencer.missing && sequencer.missing < furthest) break;
       }
     } catch (cause) {
       if (!unreachable(cause).transient) throw cause;

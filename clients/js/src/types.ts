@@ -17,7 +17,7 @@ export interface NewEvent {
   type: string;
   data?: unknown;
   /** Random unless you set it. Set it where your own program may run the same append twice. */
-  id?: string;
+  id?: string | number;
   schema_version?: number;
   terminal?: boolean;
   snapshot?: boolean;

@@ -42,6 +42,8 @@ pub struct Subscription {
     connection: Option<Response>,
     /// The start of a line.
     unread: Vec<u8>,
+    /// The highest seq that this connection has brought.
+    furthest: u64,
     failures: u32,
 }
 
@@ -63,6 +65,7 @@ impl Subscription {
             heard_at: Instant::now(),
             connection,
             unread,
+            furthest: 0,
             failures,
         }
     }
@@ -114,7 +117,8 @@ impl Subscription {
         let Some(end) = bytes.iter().rposition(|&byte| byte == b'\n') else { return Ok(true) };
         let lines: Vec<_> = self.unread.drain(..self.unread.len() - bytes.len() + end + 1).collect();
         String::from_utf8_lossy(&lines).lines().try_for_each(|line| self.take(line))?;
-        match self.sequencer.missing() {
+        // A gap from an earlier connection may yet be filled by this one.
+        match self.sequencer.missing().filter(|&seq| seq < self.furthest) {
             // Connecting again is how a replay is asked for.
             Some(seq) => Err(Error::Unreachable(format!("event {seq} is missing"))),
             None => Ok(true),
@@ -131,6 +135,7 @@ impl Subscription {
             .query(&[("after", Some(&after)), ("epoch", self.epoch.as_ref())])
             .header(header::ACCEPT, "text/event-stream");
         self.unread.clear();
+        self.furthest = 0;
         Ok(Box::pin(send(request)))
     }
 
@@ -142,6 +147,7 @@ impl Subscription {
             Some(("data", json)) => {
                 let event: Event = serde_json::from_str(json)
                     .map_err(|error| Error::Invalid(format!("an event cannot be read: {error}")))?;
+                self.furthest = self.furthest.max(event.seq);
                 self.due.extend(self.sequencer.offer(
                     Mark { seq: event.seq, snapshot: event.snapshot, terminal: event.terminal },
                     event,
