@@ -4,8 +4,14 @@ import { type ChildProcess, spawn } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import { copyFileSync, mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
+import { resolve } from "node:path";
 import { createInterface } from "node:readline";
 import { Onceward } from "onceward";
+
+/** npm starts an example in its own folder, and says in `INIT_CWD` where it was called. */
+export const program: string = process.argv[2]
+  ? resolve(process.env.INIT_CWD ?? ".", process.argv[2])
+  : "onceward";
 
 export interface Gateway {
   url: string;
@@ -31,7 +37,7 @@ export async function startGateway(variable: string): Promise<Gateway> {
     "--log-level",
     "info",
   ];
-  const gateway = spawn(process.argv[2] ?? "onceward", ["serve", ...flags], {
+  const gateway = spawn(program, ["serve", ...flags], {
     env: { ...process.env, [variable]: token },
   });
   gateway.on("error", ({ message }) => {

@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// For work that goes through the whole store.
-pub const NO_HURRY: Duration = Duration::from_hours(168);
+pub const NO_HURRY: Duration = Duration::from_hours(7 * 24);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Finding the gateway")]

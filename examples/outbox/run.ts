@@ -6,7 +6,7 @@
 
 import { spawnSync } from "node:child_process";
 import pg from "pg";
-import { startGateway } from "../gateway.ts";
+import { program, startGateway } from "../gateway.ts";
 
 const database = new pg.Client(process.env.DATABASE_URL);
 await database.connect();
@@ -38,7 +38,7 @@ await change(7, "Placed", "COMMIT");
 console.log("Only now does the gateway start");
 const { onceward, config, url } = await startGateway("APP_TOKEN");
 const command = (...words: string[]): number | null =>
-  spawnSync(process.argv[2] ?? "onceward", words, {
+  spawnSync(program, words, {
     env: { APP_TOKEN: "only-to-check-the-file", ...process.env },
     stdio: ["ignore", "ignore", "inherit"],
   }).status;

@@ -159,6 +159,8 @@ async fn after_an_erasure_no_reader_handler_or_file_has_the_text() {
         [&log[0]["erased"], &log[0]["seq"], &log[1]["data"]],
         [&json!(true), &json!(1), &json!("stays")]
     );
+    let story = gateway.get("/v1/events/1").await.ok();
+    assert_eq!([&story["erased"], &story["headers"]], [&json!(true), &json!({})]);
     assert!(
         !format!("{log:?}{}{}", first_live().await, gateway.get("/v1/stuck").await.text).contains("@example")
     );

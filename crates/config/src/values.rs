@@ -7,7 +7,7 @@ use std::{
 
 use url::Url;
 
-const MAX_DURATION: Duration = Duration::from_hours(876000);
+const MAX_DURATION: Duration = Duration::from_hours(100 * 365 * 24);
 
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     // The library reads a capital M as months, and whoever types one means minutes.

@@ -40,6 +40,8 @@ pub struct Story {
     pub body_bytes: usize,
     /// Its first 64 KiB. Absent if that is not text.
     pub body: Option<String>,
+    /// Its headers and body are gone, by erasure or retention.
+    pub erased: bool,
     pub terminal: bool,
     /// Oldest first, starting with its first arrival.
     pub attempts: Vec<TraceEntry>,

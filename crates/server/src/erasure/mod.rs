@@ -63,7 +63,7 @@ pub(crate) async fn erase(app: &App, order: EraseOrder) -> Result<Erasure, Probl
         return Ok(eraser.found);
     }
     drop_quotes(app).await?;
-    // Destinations have saved some only now.
+    // Those attempts that destinations have only now saved are still there.
     for positions in eraser.erased {
         app.store.remove(Removal::Attempts(positions)).await?;
     }

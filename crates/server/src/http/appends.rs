@@ -102,9 +102,10 @@ async fn append(
 ) -> Result<Appended, Problem> {
     let (head, body) = request.into_parts();
     let (body, _share) = app.budget.read(body).await?;
+    let turn = app.budget.turn_to_parse(&head.headers, &body).await;
     let (decoded, _its_share) = app.budget.decode(&head.headers, &body, usize::MAX)?.unzip();
-    let appends = app.budget.parse(&decoded.unwrap_or(body), |body| parse(&head.headers, body)).await?;
-    drop(head);
+    let appends = parse(&head.headers, &decoded.unwrap_or(body))?;
+    drop((head, turn));
     for StreamAppend { stream, .. } in &appends {
         grant.must_append(stream)?;
         if let Some((source, _)) =

@@ -15,7 +15,7 @@ use bytes::Bytes;
 use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
 use http_body_util::BodyExt;
 use tokio::{
-    sync::Semaphore,
+    sync::{Semaphore, SemaphorePermit},
     time::{Instant, timeout_at},
 };
 
@@ -124,10 +124,14 @@ impl Budget {
         Ok(Some((bytes.into_boxed_slice().into(), share)))
     }
 
-    /// Large bodies take turns, so that a core is left for small requests and for the store's writer, on which all wait.
-    pub(super) async fn parse<T>(&self, body: &[u8], parse: impl FnOnce(&[u8]) -> T) -> T {
-        let _turn = if body.len() > SMALL_BODY_BYTES { self.parsers.acquire().await.ok() } else { None };
-        parse(body)
+    /// Bodies that are or may become large take turns, so that a core is left for small ones and for the store's writer.
+    pub(super) async fn turn_to_parse(
+        &self,
+        headers: &HeaderMap,
+        body: &[u8],
+    ) -> Option<SemaphorePermit<'_>> {
+        let is_slow = body.len() > SMALL_BODY_BYTES || headers.contains_key(header::CONTENT_ENCODING);
+        if is_slow { self.parsers.acquire().await.ok() } else { None }
     }
 
     fn pool(&self, body_bytes: usize) -> (&AtomicUsize, usize) {
@@ -222,15 +226,19 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn only_large_bodies_wait_for_their_turn_to_be_parsed() {
+    async fn only_large_and_compressed_bodies_wait_for_their_turn_to_be_parsed() {
         let (budget, large) =
-            (Budget { parsers: Semaphore::new(0), ..Budget::default() }, [0; SMALL_BODY_BYTES + 1]);
-        assert_eq!(budget.parse(b"small", <[u8]>::len).now_or_never(), Some(5));
-        assert_eq!(budget.parse(&large, <[u8]>::len).now_or_never(), None);
-        budget.parsers.add_permits(1);
-        for _ in 0..2 {
-            assert_eq!(budget.parse(&large, <[u8]>::len).await, large.len());
-        }
+            (Budget { parsers: Semaphore::new(1), ..Budget::default() }, [0; SMALL_BODY_BYTES + 1]);
+        let (plain, gzip) =
+            (HeaderMap::new(), HeaderMap::from_iter([(header::CONTENT_ENCODING, "gzip".parse().unwrap())]));
+        let waits = |headers, body| budget.turn_to_parse(headers, body).now_or_never().is_none();
+        let turn = budget.turn_to_parse(&plain, &large).await;
+        assert_eq!(
+            [waits(&plain, &large[..1]), waits(&plain, &large), waits(&gzip, &large[..1])],
+            [false, true, true]
+        );
+        drop(turn);
+        assert!(!waits(&plain, &large));
     }
 
     #[tokio::test]

@@ -64,10 +64,17 @@ pub(super) async fn story(State(app): Shared, Name(position): Name) -> Result<Js
     let is_text = str::from_utf8(start)
         .err()
         .is_none_or(|error| error.error_len().is_none() && start.len() < content.body.len());
+    let erased = content.absence().is_some();
     Ok(Json(Story {
-        headers: content.headers.iter().map(|(name, value)| (text(name), text(value))).collect(),
+        headers: content
+            .headers
+            .iter()
+            .filter(|_| !erased)
+            .map(|(name, value)| (text(name), text(value)))
+            .collect(),
         body_bytes: content.body.len(),
         body: is_text.then(|| text(start)),
+        erased,
         terminal: content.terminal,
         attempts,
     }))

@@ -22,7 +22,7 @@ use super::{
 use crate::access::Grant;
 
 const DEFAULT_TTL: Duration = Duration::from_hours(1);
-const MAX_TTL: Duration = Duration::from_hours(168);
+const MAX_TTL: Duration = Duration::from_hours(7 * 24);
 /// It travels in URLs, which proxies cut at about 8 KiB.
 const MAX_TICKET_BYTES: usize = 6000;
 

@@ -6,7 +6,7 @@ use onceward_config::{ConfigError, File, Text, parse_duration};
 use onceward_core::Pattern;
 use serde::{Deserialize, Serialize};
 
-const DEFAULT_TRACE: Duration = Duration::from_hours(720);
+const DEFAULT_TRACE: Duration = Duration::from_hours(30 * 24);
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]

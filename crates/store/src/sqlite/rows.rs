@@ -67,7 +67,7 @@ pub(super) fn missing(position: Position) -> rusqlite::Error {
 }
 
 /// The first `N` values of a row. Each is fetched once, since asking SQLite costs more than all that is done with it.
-pub(super) struct Cells<'a, const N: usize = { COLUMNS + 1 }>(pub [ValueRef<'a>; N]);
+pub(super) struct Cells<'a, const N: usize = { COLUMNS + 1 }>([ValueRef<'a>; N]);
 
 impl<'a, const N: usize> Cells<'a, N> {
     pub fn of(row: &'a Row) -> Result<Self> {
