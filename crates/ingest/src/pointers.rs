@@ -2,6 +2,7 @@
 
 use std::{borrow::Cow, fmt};
 
+use onceward_core::append::without_byte_order_mark;
 use serde::{
     Deserialize, Deserializer,
     de::{self, DeserializeSeed, IgnoredAny},
@@ -41,7 +42,7 @@ impl Pointers {
     /// Each slot's string or number, the number with its digits as written. `None` when `json` is not JSON.
     pub fn find(&self, json: &[u8]) -> Option<Vec<Option<String>>> {
         let mut found = vec![None; self.slots];
-        let mut parser = serde_json::Deserializer::from_slice(json.trim_prefix("\u{feff}".as_bytes()));
+        let mut parser = serde_json::Deserializer::from_slice(without_byte_order_mark(json));
         Walk { node: &self.root, found: &mut found }.deserialize(&mut parser).ok()?;
         parser.end().ok().map(|()| found)
     }

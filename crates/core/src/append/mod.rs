@@ -9,9 +9,9 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 pub use cloudevents::parse_cloudevents;
-pub(crate) use request::without_byte_order_mark;
 pub use request::{
     Bounded, InvalidAppend, MAX_BATCH_EVENTS, multi_schema, parse_multi, parse_single, single_schema,
+    without_byte_order_mark,
 };
 
 use crate::{API_SOURCE, Content, Position, Seq, StreamHead};

@@ -103,7 +103,7 @@ pub fn parse_multi(body: &[u8]) -> Result<Vec<StreamAppend>, InvalidAppend> {
     finish(parts)
 }
 
-pub(crate) fn without_byte_order_mark(body: &[u8]) -> &[u8] {
+pub fn without_byte_order_mark(body: &[u8]) -> &[u8] {
     body.trim_prefix("\u{feff}".as_bytes())
 }
 
